@@ -1,0 +1,173 @@
+//! What a sink must do.
+
+use arrow::array::BooleanArray;
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+use driftless_schema::{Alteration, Layout, Limits, SinkName};
+
+use crate::{Problem, Result, Rows};
+
+/// A configured sink, shared by all the sources that write to it.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    fn limits(&self) -> Limits;
+
+    /// The statements that change a table's definition in this step, for the log and the schema history.
+    fn ddl(&self, table: &Layout, step: &Step) -> Vec<String>;
+
+    /// Every reason why writing would fail, each with its cure. Changes nothing.
+    async fn check(&self) -> Vec<Problem>;
+
+    async fn writer(&self) -> Result<Box<dyn Writer>>;
+
+    /// What is stored for every stream. Changes nothing, and makes no file or table.
+    async fn streams(&self) -> Result<Vec<StoredStream>>;
+
+    /// The number of rows in each table, or `None` for one that is missing.
+    async fn count_rows(&self, tables: &[SinkName]) -> Result<Vec<Option<u64>>>;
+
+    /// Runs a user's query, which can change nothing.
+    async fn query(&self, sql: &str) -> Result<Answer>;
+
+    /// Lets go of whatever is still held, once all writers are dropped.
+    async fn close(&self);
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Answer {
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Option<String>>>,
+}
+
+/// Writes one stream. Steps and state become visible together at `commit`, or never if the writer is dropped first.
+#[async_trait]
+pub trait Writer: Send {
+    /// Raises the stream's fence, so that no earlier holder can commit, and returns it.
+    async fn take_fence(&mut self, stream: &str) -> Result<i64>;
+
+    async fn load(&mut self, stream: &str) -> Result<Option<StoredStream>>;
+
+    /// Fails as `begin` would, without holding anything.
+    async fn check_guard(&mut self, guard: &Guard) -> Result<()>;
+
+    /// Fails as fenced or outdated unless `guard` is the stream's. Rows written get `stamp` as their `_synced_at`.
+    async fn begin(&mut self, guard: &Guard, stamp: DateTime<Utc>) -> Result<()>;
+
+    /// `table` is the layout as it stands once the step is done.
+    async fn apply(&mut self, table: &Layout, step: Step) -> Result<()>;
+
+    async fn commit(&mut self, checkpoint: Checkpoint) -> Result<()>;
+}
+
+/// What must still be true of a stream for a commit to go through.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Guard {
+    pub stream: String,
+    /// Raised by each daemon that takes over.
+    pub fence: i64,
+    /// Raised by each command that changes the state.
+    pub revision: i64,
+}
+
+pub struct StoredStream {
+    pub guard: Guard,
+    /// `None` until the first commit.
+    pub state: Option<String>,
+    /// Each [`TableRecord::state`].
+    pub tables: Vec<String>,
+}
+
+pub struct Checkpoint {
+    pub state: String,
+    /// The time up to which the stream has delivered everything.
+    pub caught_up_at: Option<DateTime<Utc>>,
+    /// The tables whose state changed.
+    pub tables: Vec<TableRecord>,
+    pub versions: Vec<VersionRecord>,
+    /// Set by commands, so that a running daemon loads the state again.
+    pub raises_revision: bool,
+}
+
+/// One table's entry in the metadata cache, with what `_driftless.tables` shows of it.
+pub struct TableRecord {
+    /// Unique in the stream.
+    pub key: String,
+    pub source_table: String,
+    pub sink_table: Option<SinkName>,
+    pub status: &'static str,
+    pub reason: Option<String>,
+    pub version: u32,
+    pub complete: Completeness,
+    pub state: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Completeness {
+    /// As complete as its stream.
+    Current,
+    /// Complete up to this time, or never yet.
+    Until(Option<DateTime<Utc>>),
+}
+
+pub struct VersionRecord {
+    pub key: String,
+    pub source_table: String,
+    pub version: u32,
+    pub cause: String,
+    pub ddl: String,
+    /// The source's schema and the sink's layout, as JSON.
+    pub definition: String,
+}
+
+/// Rows are labelled with the sink's column names and have the columns' stored types.
+#[derive(Debug)]
+pub enum Step {
+    /// Fails with a table error if something of that name exists.
+    Create,
+    /// Fills a table that was just created with the rows of one that has the same columns.
+    CopyFrom(SinkName),
+    Alter(Alteration),
+    /// Declares the layout's key, where the sink gains by that. The rows are unique under it.
+    DeclareKey,
+    /// Withdraws a declared key, which had these columns.
+    WithdrawKey(Vec<String>),
+    Truncate,
+    /// Adds rows whose keys, if any, the table does not have.
+    Append(Rows<String>),
+    /// Removes the `deleted` keys, then writes whole rows, with NULL in kept columns. No key appears twice.
+    /// `inserted` rows are expected to be new and `updated` ones not, but either may be wrong.
+    Merge {
+        deleted: Rows<String>,
+        updated: Rows<String>,
+        inserted: Rows<String>,
+    },
+    /// Updates existing rows but for the cells marked `unchanged`, with NULL in kept columns.
+    Patch {
+        rows: Rows<String>,
+        unchanged: Vec<(String, BooleanArray)>,
+    },
+    /// Sets some columns of existing rows; with `since`, only of those written at or after that time.
+    Backfill {
+        rows: Rows<String>,
+        since: Option<DateTime<Utc>>,
+    },
+    /// Writes whole rows as they were read, leaving kept columns alone. No key appears twice before `EndRestate`, and
+    /// no other step writes the table's rows in that transaction.
+    Restate {
+        rows: Rows<String>,
+        expected_new: bool,
+    },
+    EndRestate,
+    /// Removes the rows last written before this time.
+    Sweep(DateTime<Utc>),
+    /// Removes one equal row for each of these, from a table with no key.
+    DeleteCopies(Rows<String>),
+    /// Empties the table for appends that replace its rows, remembering kept columns by the `matching` ones.
+    BeginSwap {
+        matching: Vec<String>,
+    },
+    /// Gives the appended rows the kept columns of the old rows that they equal in the `matching` ones.
+    EndSwap {
+        matching: Vec<String>,
+    },
+}

@@ -1,0 +1,162 @@
+//! The config, checked and turned into connectors.
+
+mod connectors;
+mod document;
+mod expand;
+mod model;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use connectors::Built;
+use document::Document;
+use driftless_connector::Selection;
+use driftless_connector::sink::Sink;
+use driftless_connector::source::Source;
+use driftless_engine::Settings;
+use model::{Root, SourceEntry};
+
+use crate::exit::Failure;
+
+const INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
+
+pub struct Config {
+    pub sinks: BTreeMap<String, Arc<dyn Sink>>,
+    pub sources: BTreeMap<String, ConfiguredSource>,
+}
+
+pub struct ConfiguredSource {
+    pub settings: Settings,
+    pub source: Arc<dyn Source>,
+    pub sink: Arc<dyn Sink>,
+    pub sink_name: String,
+}
+
+impl Config {
+    /// Connects to nothing.
+    pub fn load(path: &Path) -> Result<Self, Failure> {
+        let (root, document) = Document::load::<Root>(path)?;
+        for (key, is_empty) in [("sinks", root.sinks.is_empty()), ("sources", root.sources.is_empty())] {
+            if is_empty {
+                return Err(document.error(&[key], "at least one is needed"));
+            }
+        }
+        let mut sinks: BTreeMap<String, Built<dyn Sink>> = BTreeMap::new();
+        for (name, entry) in &root.sinks {
+            let section = Section { document: &document, group: "sinks", name };
+            let sink = connectors::sink(&section, entry)?;
+            if let Some((other, _)) = sinks.iter().find(|(_, other)| other.address == sink.address) {
+                return Err(section
+                    .error("type", format!("sink `{other}` is {} too; sources can share one sink", sink.address)));
+            }
+            sinks.insert(name.clone(), sink);
+        }
+        let mut sources = BTreeMap::new();
+        for (name, entry) in &root.sources {
+            let section = Section { document: &document, group: "sources", name };
+            sources.insert(name.clone(), configure_source(&section, entry, &sinks)?);
+        }
+        Ok(Self { sinks: sinks.into_iter().map(|(name, sink)| (name, sink.connector)).collect(), sources })
+    }
+
+    pub fn source(&self, name: &str) -> Result<&ConfiguredSource, Failure> {
+        let unknown = || Failure::usage(format!("the config has no source `{name}`; it has {}", names(&self.sources)));
+        self.sources.get(name).ok_or_else(unknown)
+    }
+}
+
+pub fn names<T>(entries: &BTreeMap<String, T>) -> String {
+    entries.keys().map(String::as_str).collect::<Vec<_>>().join(", ")
+}
+
+fn configure_source(
+    section: &Section,
+    entry: &SourceEntry,
+    sinks: &BTreeMap<String, Built<dyn Sink>>,
+) -> Result<ConfiguredSource, Failure> {
+    let name = section.name;
+    if name.is_empty() || name.starts_with('_') || !name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-') {
+        let rule = "a source's name starts with a letter or digit, and has only those, _ and -";
+        return Err(section.document.error(&[section.group, name], rule));
+    }
+    Selection::new(entry.include.as_deref(), &[]).map_err(|error| section.error("include", error))?;
+    let selection =
+        Selection::new(entry.include.as_deref(), &entry.exclude).map_err(|error| section.error("exclude", error))?;
+    let source = connectors::source(section, entry, selection)?;
+    let sink = match &entry.sink {
+        Some(name) => sinks.get_key_value(name),
+        None => sinks.first_key_value().filter(|_| sinks.len() == 1),
+    };
+    let (sink_name, sink) =
+        sink.ok_or_else(|| section.error("sink", format!("name one of the sinks: {}", names(sinks))))?;
+    if sink.address == source.address && entry.include.is_none() {
+        return Err(section.error(
+            "include",
+            "the sink is the source's own database, so list the tables, or its copies would be copied",
+        ));
+    }
+    Ok(ConfiguredSource {
+        settings: settings(section, entry)?,
+        source: source.connector,
+        sink: sink.connector.clone(),
+        sink_name: sink_name.clone(),
+    })
+}
+
+fn settings(section: &Section, entry: &SourceEntry) -> Result<Settings, Failure> {
+    let defaults = Settings::new(section.name);
+    let interval = entry.interval.unwrap_or(defaults.interval);
+    if !INTERVALS.contains(&interval) {
+        return Err(section.error("interval", "expected between 100ms and 24h"));
+    }
+    if entry.target_schema.as_ref().is_some_and(|schema| schema.is_empty() || schema.starts_with("_driftless")) {
+        return Err(section.error("target_schema", "expected a name that does not start with _driftless"));
+    }
+    Ok(Settings {
+        interval,
+        target_schema: entry.target_schema.clone(),
+        connections: entry.reread.connections.map_or(defaults.connections, usize::from),
+        rows_per_second: entry.reread.rows_per_second,
+        backfill: entry.drift.backfill.unwrap_or(defaults.backfill),
+        backfill_by_table: entry
+            .tables
+            .iter()
+            .filter_map(|(name, table)| Some((name.clone(), table.drift.backfill?)))
+            .collect(),
+        ..defaults
+    })
+}
+
+/// One source's or sink's entry, for errors that name its place.
+struct Section<'a> {
+    document: &'a Document,
+    group: &'static str,
+    name: &'a str,
+}
+
+impl Section<'_> {
+    fn error(&self, key: &str, message: impl Display) -> Failure {
+        self.document.error(&[self.group, self.name, key], message)
+    }
+
+    fn folder(&self) -> &Path {
+        self.document.folder(&[self.group, self.name])
+    }
+
+    fn required<'v, T>(&self, key: &str, value: &'v Option<T>) -> Result<&'v T, Failure> {
+        value.as_ref().ok_or_else(|| self.error(key, "this key is missing"))
+    }
+
+    /// Refuses a key that is `given` but belongs to another type.
+    fn only(&self, allowed: &[&str], given: &[(&str, bool)]) -> Result<(), Failure> {
+        match given.iter().find(|(key, is_given)| *is_given && !allowed.contains(key)) {
+            Some((key, _)) => {
+                Err(self.error(key, format!("this type takes no such key, only {}", allowed.join(" and "))))
+            }
+            None => Ok(()),
+        }
+    }
+}

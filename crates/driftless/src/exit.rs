@@ -1,0 +1,37 @@
+//! How a command ends.
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Exit {
+    Fine = 0,
+    Failed = 1,
+    BadUsage = 2,
+    NeedsAttention = 3,
+}
+
+impl Exit {
+    pub fn attention_if(needed: bool) -> Self {
+        if needed { Self::NeedsAttention } else { Self::Fine }
+    }
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(message: impl ToString) -> Self {
+        Self { exit: Exit::Failed, message: message.to_string() }
+    }
+
+    pub fn usage(message: impl ToString) -> Self {
+        Self { exit: Exit::BadUsage, message: message.to_string() }
+    }
+}
+
+impl From<driftless_connector::Error> for Failure {
+    fn from(error: driftless_connector::Error) -> Self {
+        Self::new(error)
+    }
+}

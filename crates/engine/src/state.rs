@@ -1,0 +1,41 @@
+//! A stream's checkpoint, as it is stored in the sink.
+
+use chrono::{DateTime, Utc};
+use driftless_connector::sink::StoredStream;
+use driftless_connector::source::Position;
+use driftless_connector::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+/// The version of everything that is stored in `_driftless`.
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StreamState {
+    format: u32,
+    pub position: Option<Position>,
+    /// The `_synced_at` of the last commit. Each commit's is later, whatever the clock does.
+    pub stamp: DateTime<Utc>,
+    /// Rows with an earlier stamp were written before the last barrier, which proved their columns.
+    pub proven_before: DateTime<Utc>,
+    /// When the refresh behind the last barrier began.
+    pub caught_up_at: Option<DateTime<Utc>>,
+}
+
+impl StreamState {
+    pub fn of(stored: &StoredStream) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let Some(json) = &stored.state else {
+            let never = DateTime::UNIX_EPOCH;
+            return Ok(Self { format: FORMAT, position: None, stamp: never, proven_before: never, caught_up_at: None });
+        };
+        match serde_json::from_str::<Header>(json)?.format {
+            FORMAT => Ok(serde_json::from_str(json)?),
+            newer => Err(Error::fatal(format!(
+                "the sink's state has format {newer} and this version reads format {FORMAT}: upgrade Driftless"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Turns drift into what the sink must do to follow it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Column, ColumnId, Drift, Layout, Limits, LogicalType, SinkColumn, TableSchema, Widening, diff};
+
+/// What the rows that existed before a column was added hold in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OldRows {
+    Null,
+    /// One value, in a text form that the sink casts exactly.
+    Constant(String),
+}
+
+/// One statement's worth of change to a sink table.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Alteration {
+    AddColumn { column: String, ty: LogicalType },
+    RenameColumn { from: String, to: String },
+    Widen(Widening),
+    FillFromColumn { column: String, from: String },
+    FillWithConstant { column: String, ty: LogicalType, value: String },
+}
+
+/// One drift, and the alterations that follow it.
+#[derive(Debug)]
+pub struct Finding<'a> {
+    pub drift: Drift<'a>,
+    pub alterations: Vec<Alteration>,
+}
+
+#[derive(Debug, Default)]
+pub struct Evolution<'a> {
+    pub findings: Vec<Finding<'a>>,
+    /// The columns that only the source can fill.
+    pub reread: BTreeSet<ColumnId>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Hints<'a> {
+    /// For new columns, where the source can prove it.
+    pub old_rows: &'a BTreeMap<ColumnId, OldRows>,
+    /// Whether rows from before the change are brought up to date. Keys always are.
+    pub backfill: bool,
+    /// The version of the old schema, which names a kept column that has to move aside.
+    pub version: u32,
+}
+
+/// Changes `layout`, which follows `old`, so that it follows `new`. Nothing is dropped and nothing narrows.
+pub fn evolve<'a>(
+    layout: &mut Layout,
+    old: &'a TableSchema,
+    new: &'a TableSchema,
+    hints: Hints,
+    limits: &Limits,
+) -> Evolution<'a> {
+    // All departures come first, so that two columns can trade names.
+    let mut departed = BTreeMap::new();
+    for (index, column) in layout.columns.iter_mut().enumerate() {
+        let stays = |id: &mut ColumnId| new.column(*id).is_some_and(|now| now.name == column.source_name);
+        departed.extend(column.source.take_if(|id| !stays(id)).map(|id| (id, index)));
+    }
+    let mut planner =
+        Planner { layout, new, hints, limits, departed, alterations: Vec::new(), reread: BTreeSet::new() };
+    let findings = diff(old, new).into_iter().map(|drift| planner.follow(drift)).collect();
+    let reread = planner.reread;
+    layout.key = layout.names_of(&new.key);
+    Evolution { findings, reread }
+}
+
+struct Planner<'a> {
+    layout: &'a mut Layout,
+    new: &'a TableSchema,
+    hints: Hints<'a>,
+    limits: &'a Limits,
+    /// Where the columns that were dropped or renamed stand in the layout.
+    departed: BTreeMap<ColumnId, usize>,
+    alterations: Vec<Alteration>,
+    reread: BTreeSet<ColumnId>,
+}
+
+impl Planner<'_> {
+    fn follow<'d>(&mut self, drift: Drift<'d>) -> Finding<'d> {
+        match drift {
+            Drift::Added(column) => self.add(column),
+            Drift::Renamed { new, .. } => self.rename(new),
+            Drift::Retyped { old, new } => self.retype(old, new),
+            Drift::Dropped(_) | Drift::KeyChanged => {}
+        }
+        Finding { drift, alterations: std::mem::take(&mut self.alterations) }
+    }
+
+    fn add(&mut self, column: &Column) {
+        let added = SinkColumn::new(self.claim_name(column), column, self.limits);
+        let (name, ty) = (added.name.clone(), added.stored.clone());
+        self.push(added);
+        match self.hints.old_rows.get(&column.id) {
+            _ if !self.fills(column) => {}
+            Some(OldRows::Null) => {}
+            Some(OldRows::Constant(value)) if ty == column.ty => {
+                self.alterations.push(Alteration::FillWithConstant { column: name, ty, value: value.clone() });
+            }
+            _ => drop(self.reread.insert(column.id)),
+        }
+    }
+
+    fn rename(&mut self, column: &Column) {
+        let Some(&index) = self.departed.get(&column.id) else { return self.add(column) };
+        let name = self.claim_name(column);
+        let mut successor = self.layout.columns[index].clone();
+        let from = std::mem::replace(&mut successor.name, name.clone());
+        successor.source = Some(column.id);
+        successor.source_name = column.name.clone();
+        self.push(successor);
+        if self.fills(column) {
+            self.alterations.push(Alteration::FillFromColumn { column: name, from });
+        }
+    }
+
+    fn retype(&mut self, old: &Column, new: &Column) {
+        let widening = self.layout.fed_by_mut(new.id).and_then(|column| column.admit_type(&new.ty, self.limits));
+        let differs = widening.as_ref().is_some_and(Widening::respells) || !old.ty.reads_the_same_as(&new.ty);
+        if differs && self.fills(new) {
+            self.reread.insert(new.id);
+        }
+        self.alterations.extend(widening.map(Alteration::Widen));
+    }
+
+    /// The sink's name for `column`. A kept column that had the same name at the source moves aside.
+    fn claim_name(&mut self, column: &Column) -> String {
+        let namesake = self.layout.columns.iter().rposition(|c| c.source.is_none() && c.source_name == column.name);
+        let Some(index) = namesake else { return self.layout.free_name(&column.name, self.limits) };
+        let aside = self.layout.free_name(&format!("{}__v{}", column.name, self.hints.version), self.limits);
+        let vacated = std::mem::replace(&mut self.layout.columns[index].name, aside.clone());
+        self.alterations.push(Alteration::RenameColumn { from: vacated.clone(), to: aside });
+        vacated
+    }
+
+    fn push(&mut self, column: SinkColumn) {
+        self.alterations.push(Alteration::AddColumn { column: column.name.clone(), ty: column.stored.clone() });
+        self.layout.columns.push(column);
+    }
+
+    /// In a table without a key, every column serves as part of one.
+    fn fills(&self, column: &Column) -> bool {
+        self.hints.backfill || self.new.key.is_empty() || self.new.key.contains(&column.id)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::Alteration::*;
+    use super::*;
+    use crate::LogicalType::*;
+    use crate::limits::tests::NARROW;
+    use crate::types::tests::{any_type, seeded};
+    use crate::{SinkName, TableId, TableName, Tracking};
+
+    fn table(columns: &[(u32, &str, LogicalType)]) -> TableSchema {
+        let column = |(id, name, ty): &(u32, &str, LogicalType)| Column {
+            id: ColumnId(*id),
+            name: (*name).to_owned(),
+            ty: ty.clone(),
+            declared: ty.to_string(),
+        };
+        TableSchema {
+            id: TableId("1".into()),
+            name: TableName::new("public", "t"),
+            columns: [(0, "id", Int32)].iter().chain(columns).map(column).collect(),
+            key: vec![ColumnId(0)],
+            tracking: Tracking::Changes,
+            notes: String::new(),
+        }
+    }
+
+    fn layout_of(schema: &TableSchema) -> Layout {
+        Layout::new(SinkName { schema: "s".into(), table: "t".into() }, schema, &NARROW)
+    }
+
+    fn plan(old: &TableSchema, new: &TableSchema, backfill: bool) -> (Vec<Alteration>, Vec<u32>) {
+        let old_rows = BTreeMap::from([(ColumnId(7), OldRows::Constant("7".into())), (ColumnId(8), OldRows::Null)]);
+        let evolution =
+            evolve(&mut layout_of(old), old, new, Hints { old_rows: &old_rows, backfill, version: 3 }, &NARROW);
+        let alterations = evolution.findings.into_iter().flat_map(|finding| finding.alterations).collect();
+        (alterations, evolution.reread.iter().map(|id| id.0).collect())
+    }
+
+    fn add(column: &str, ty: LogicalType) -> Alteration {
+        AddColumn { column: column.into(), ty }
+    }
+
+    #[test]
+    fn only_what_the_source_cannot_prove_is_read_again() {
+        let new = table(&[(7, "a", Int32), (8, "b", Int32), (9, "c", Int32)]);
+        let fill = FillWithConstant { column: "a".into(), ty: Int32, value: "7".into() };
+        assert_eq!(
+            plan(&table(&[]), &new, true),
+            (vec![add("a", Int32), fill, add("b", Int32), add("c", Int32)], vec![9])
+        );
+        assert_eq!(plan(&table(&[]), &new, false), (vec![add("a", Int32), add("b", Int32), add("c", Int32)], vec![]));
+    }
+
+    #[test]
+    fn two_columns_trade_names() {
+        let (old, new) = (table(&[(1, "a", Int32), (2, "b", Text)]), table(&[(1, "b", Int32), (2, "a", Text)]));
+        let expected = vec![
+            RenameColumn { from: "b".into(), to: "b__v3".into() },
+            add("b", Int32),
+            FillFromColumn { column: "b".into(), from: "a".into() },
+            RenameColumn { from: "a".into(), to: "a__v3".into() },
+            add("a", Text),
+            FillFromColumn { column: "a".into(), from: "b__v3".into() },
+        ];
+        assert_eq!(plan(&old, &new, true), (expected, vec![]));
+    }
+
+    #[test]
+    fn a_narrower_type_needs_no_ddl_but_a_reread() {
+        assert_eq!(plan(&table(&[(1, "a", Text)]), &table(&[(1, "a", Date)]), true), (vec![], vec![1]));
+    }
+
+    #[test]
+    fn a_replaced_table_is_matched_by_name() {
+        let (mut old, new) = (table(&[(1, "a", Int32), (2, "b", Text)]), table(&[(1, "b", Text)]));
+        let mut layout = layout_of(&old);
+        layout.adopt_identities(&mut old, &new);
+        assert!(matches!(diff(&old, &new)[..], [Drift::Dropped(column)] if column.name == "a"));
+        assert_eq!(layout.names_of(&[ColumnId(1)]), ["b"]);
+    }
+
+    fn any_table() -> impl Strategy<Value = TableSchema> {
+        let names = Just(vec!["a", "A", "b", "a__v1", "_synced_at", "a name that is longer than the sink allows"]);
+        let columns = proptest::collection::btree_map(1..8u32, any_type(), 0..6);
+        (names.prop_shuffle(), columns).prop_map(|(names, columns)| {
+            table(&columns.into_iter().zip(names).map(|((id, ty), name)| (id, name, ty)).collect::<Vec<_>>())
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 500, ..seeded() })]
+
+        #[test]
+        fn any_history_leaves_one_fitting_column_for_each(history in proptest::collection::vec(any_table(), 2..6)) {
+            let mut layout = layout_of(&history[0]);
+            for (version, pair) in (1..).zip(history.windows(2)) {
+                let before = layout.clone();
+                evolve(&mut layout, &pair[0], &pair[1], Hints { old_rows: &BTreeMap::new(), backfill: true, version }, &NARROW);
+                for column in &pair[1].columns {
+                    let stored = &layout.fed_by(column.id).unwrap().stored;
+                    prop_assert!(stored.holds(&column.ty) || column.ty == Numeric, "{stored} for {}", column.ty);
+                }
+                prop_assert_eq!(layout.columns.len() - layout.kept().count(), pair[1].columns.len());
+                prop_assert!(layout.columns.len() >= before.columns.len());
+                let names: BTreeSet<_> = layout.columns.iter().map(|c| c.name.to_lowercase()).collect();
+                prop_assert_eq!(names.len(), layout.columns.len());
+                prop_assert!(names.iter().all(|name| name.len() <= NARROW.name_bytes && name != "_synced_at"));
+            }
+        }
+    }
+}

@@ -1,0 +1,61 @@
+# Shared by the scripts beside it: installs what a build needs and points Cargo at the prebuilt DuckDB library.
+# shellcheck shell=bash
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+target=${CARGO_TARGET_DIR:-$root/target}
+rust_version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")
+duckdb_version=2.0.0-r.1
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "error: $*"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+install_packages() {
+  have apt-get || die "install these with your package manager and try again (Debian's names): $*"
+  local sudo=()
+  if [ "$(id -u)" != 0 ]; then
+    have sudo || die "ask an administrator to run: apt-get install $*"
+    sudo=(sudo)
+  fi
+  say "Installing $*"
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+}
+
+rust_is_recent() {
+  have cargo && printf '%s\n' "$rust_version" "$(cargo --version | cut -d' ' -f2)" | sort -C -V
+}
+
+need_rust() {
+  have cc || install_packages build-essential
+  PATH=${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
+  rust_is_recent && return
+  if ! have rustup; then
+    have curl || install_packages curl ca-certificates
+    curl --proto '=https' -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path --default-toolchain none >&2
+  fi
+  rustup toolchain install "$rust_version" --profile minimal --component clippy,rustfmt >&2
+  export RUSTUP_TOOLCHAIN=$rust_version
+}
+
+# Compiling DuckDB takes some 45 CPU minutes, so take the library that its makers publish with their Node.js bindings.
+need_duckdb() {
+  [ -z "${DUCKDB_LIB_DIR:-}" ] || return 0
+  export DUCKDB_LIB_DIR=$target/duckdb-$duckdb_version
+  [ ! -d "$DUCKDB_LIB_DIR" ] || return 0
+  local platform download
+  case "$(uname -sm)" in
+    "Linux x86_64") platform=linux-x64 ;;
+    "Linux aarch64") platform=linux-arm64 ;;
+    "Darwin x86_64") platform=darwin-x64 ;;
+    "Darwin arm64") platform=darwin-arm64 ;;
+    *) die "no prebuilt DuckDB for $(uname -sm): set DUCKDB_LIB_DIR to a folder with DuckDB 2.0's library" ;;
+  esac
+  have npm || install_packages npm ca-certificates
+  say "Fetching DuckDB $duckdb_version"
+  mkdir -p "$target"
+  download=$(mktemp -d "$target/download.XXXXXX")
+  (cd "$download" && npm pack --silent "@duckdb/node-bindings-$platform@$duckdb_version" >/dev/null && tar xzf ./*.tgz)
+  mv "$download/package" "$DUCKDB_LIB_DIR"
+  rm -r "$download"
+}
