@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use arrow::buffer::BooleanBuffer;
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use driftless_schema::{ColumnId, OldRows, TableId, TableSchema};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -14,6 +15,8 @@ use crate::{Problem, Result, Rows};
 /// A configured source. It holds no connection.
 #[async_trait]
 pub trait Source: Send + Sync {
+    fn habits(&self) -> Habits;
+
     /// Every reason why replication would fail or suffer, each with its cure. Changes nothing.
     async fn check(&self) -> Vec<Problem>;
 
@@ -21,8 +24,32 @@ pub trait Source: Send + Sync {
     /// the first batch starts with [`Item::Gap`].
     async fn open(&self, resume: Resume) -> Result<Box<dyn Capture>>;
 
+    /// Connects only to read, beside any open capture. `tables` is as in [`Resume`]. Changes nothing.
+    async fn inspect(&self, tables: Vec<TableSchema>) -> Result<Box<dyn Inspection>>;
+
     /// Removes what `open` made, and says what that was.
     async fn teardown(&self) -> Result<Vec<String>>;
+}
+
+/// What the engine must know of a kind of source to follow its drift.
+#[derive(Clone, Copy, Debug)]
+pub struct Habits {
+    /// Under Change Tracking, a column's default is no change of data: the engine keeps a new column pending until a
+    /// row of its table is inserted or updated. The source reports the column at once all the same.
+    pub new_columns_pend: bool,
+    /// Whether a renamed column always keeps its id. If not, a rename may be reported as a drop and an add.
+    pub knows_renames: bool,
+}
+
+/// A look at a source that leaves no trace there.
+#[async_trait]
+pub trait Inspection: Send {
+    /// What a capture's refresh would report now, less the changes to rows. A table that capture would first have to
+    /// set up is reported as it would be afterwards.
+    async fn drift(&mut self) -> Result<Vec<Item>>;
+
+    /// As [`Capture::read`], under a schema that was given to `inspect` or reported by `drift`.
+    async fn read(&mut self, request: ReadRequest, chunks: mpsc::Sender<Chunk>) -> Result<ReadOutcome>;
 }
 
 /// Where the last commit left off.
@@ -152,10 +179,13 @@ pub struct Changes {
     pub rows: Rows<ColumnId>,
     /// The cells of updates that were not sent because they did not change. Never those of a key or a keyless table.
     pub unchanged: Vec<(ColumnId, BooleanBuffer)>,
+    /// For each transaction, the index of its first op and when it committed. Empty if the source cannot tell.
+    pub commits: Vec<(usize, DateTime<Utc>)>,
 }
 
 pub struct ReadRequest {
     pub table: TableSchema,
+    /// Any of its columns, in the order wanted.
     pub columns: Vec<ColumnId>,
     pub extent: Extent,
     /// The most connections to read with.

@@ -125,6 +125,7 @@ mod tests {
         let values = column(log.iter().map(|change| change.2).collect());
         Changes {
             table: TableId(String::new()),
+            commits: Vec::new(),
             ops: log.iter().map(|change| change.0).collect(),
             rows: Rows { columns: vec![(ColumnId(0), keys), (ColumnId(1), values)], len: log.len() },
             unchanged: vec![(

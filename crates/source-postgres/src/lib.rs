@@ -7,6 +7,7 @@ mod catalog;
 mod check;
 mod decode;
 mod fetch;
+mod inspection;
 mod publication;
 mod read;
 mod slot;
@@ -16,10 +17,10 @@ mod stream;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use driftless_connector::source::{Capture, Resume, Source};
+use driftless_connector::source::{Capture, Habits, Inspection, Resume, Source};
 use driftless_connector::{Error, Problem, Result, Selection};
 use driftless_postgres::{Classify, Endpoint};
-use driftless_schema::stable_hash;
+use driftless_schema::{TableSchema, stable_hash};
 use tokio_postgres::Client;
 
 pub struct Options {
@@ -71,6 +72,10 @@ impl PostgresSource {
 
 #[async_trait]
 impl Source for PostgresSource {
+    fn habits(&self) -> Habits {
+        Habits { new_columns_pend: false, knows_renames: true }
+    }
+
     async fn check(&self) -> Vec<Problem> {
         check::everything(&self.0).await.unwrap_or_else(|error| vec![Problem::blocking(error)])
     }
@@ -83,6 +88,10 @@ impl Source for PostgresSource {
             return Err(Error::fatal(blockers.join(". Also, ")));
         }
         Ok(Box::new(stream::Stream::open(self.0.clone(), client, &server, resume).await?))
+    }
+
+    async fn inspect(&self, tables: Vec<TableSchema>) -> Result<Box<dyn Inspection>> {
+        Ok(Box::new(inspection::Inspector::open(self.0.clone(), tables).await?))
     }
 
     async fn teardown(&self) -> Result<Vec<String>> {

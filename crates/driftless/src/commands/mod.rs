@@ -1,6 +1,8 @@
 //! One module for each command. Results go to stdout.
 
 mod check;
+#[cfg(feature = "sqlite")]
+mod demo;
 mod init;
 mod output;
 mod query;
@@ -19,6 +21,8 @@ use crate::log::Log;
 pub async fn dispatch(cli: Cli, log: Arc<Log>) -> Result<Exit, Failure> {
     let (config, command) = match cli.command {
         Command::Init { url, sink } => return init::init(&cli.config, &url, &sink),
+        #[cfg(feature = "sqlite")]
+        Command::Demo { folder } => return demo::demo(folder, log).await,
         Command::Configured(command) => (Config::load(&cli.config)?, command),
     };
     let outcome = match command {

@@ -1,9 +1,10 @@
 //! The config, checked and turned into connectors.
 
-mod connectors;
 mod document;
 mod expand;
 mod model;
+mod sinks;
+mod sources;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -11,12 +12,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use connectors::Built;
 use document::Document;
 use driftless_connector::Selection;
 use driftless_connector::sink::Sink;
 use driftless_connector::source::Source;
 use driftless_engine::Settings;
+use driftless_postgres::Endpoint;
 use model::{Root, SourceEntry};
 
 use crate::exit::Failure;
@@ -47,7 +48,7 @@ impl Config {
         let mut sinks: BTreeMap<String, Built<dyn Sink>> = BTreeMap::new();
         for (name, entry) in &root.sinks {
             let section = Section { document: &document, group: "sinks", name };
-            let sink = connectors::sink(&section, entry)?;
+            let sink = sinks::build(&section, entry)?;
             if let Some((other, _)) = sinks.iter().find(|(_, other)| other.address == sink.address) {
                 return Err(section
                     .error("type", format!("sink `{other}` is {} too; sources can share one sink", sink.address)));
@@ -85,7 +86,7 @@ fn configure_source(
     Selection::new(entry.include.as_deref(), &[]).map_err(|error| section.error("include", error))?;
     let selection =
         Selection::new(entry.include.as_deref(), &entry.exclude).map_err(|error| section.error("exclude", error))?;
-    let source = connectors::source(section, entry, selection)?;
+    let source = sources::build(section, entry, selection)?;
     let sink = match &entry.sink {
         Some(name) => sinks.get_key_value(name),
         None => sinks.first_key_value().filter(|_| sinks.len() == 1),
@@ -130,6 +131,12 @@ fn settings(section: &Section, entry: &SourceEntry) -> Result<Settings, Failure>
     })
 }
 
+/// A connector, and where it points, in a form that is equal for the same place and holds no secret.
+struct Built<T: ?Sized> {
+    connector: Arc<T>,
+    address: String,
+}
+
 /// One source's or sink's entry, for errors that name its place.
 struct Section<'a> {
     document: &'a Document,
@@ -150,12 +157,14 @@ impl Section<'_> {
         value.as_ref().ok_or_else(|| self.error(key, "this key is missing"))
     }
 
+    fn postgres_endpoint(&self, url: &Option<String>) -> Result<Endpoint, Failure> {
+        Endpoint::parse(self.required("url", url)?, self.folder()).map_err(|message| self.error("url", message))
+    }
+
     /// Refuses a key that is `given` but belongs to another type.
     fn only(&self, allowed: &[&str], given: &[(&str, bool)]) -> Result<(), Failure> {
         match given.iter().find(|(key, is_given)| *is_given && !allowed.contains(key)) {
-            Some((key, _)) => {
-                Err(self.error(key, format!("this type takes no such key, only {}", allowed.join(" and "))))
-            }
+            Some((key, _)) => Err(self.error(key, format!("this type takes no such key, only {}", allowed.join(", ")))),
             None => Ok(()),
         }
     }

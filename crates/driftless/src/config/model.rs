@@ -32,6 +32,7 @@ pub struct SourceEntry {
     #[serde(rename = "type")]
     pub kind: String,
     pub url: Option<String>,
+    pub path: Option<PathBuf>,
     pub slot: Option<String>,
     pub publication: Option<String>,
     pub sink: Option<String>,

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use describe::TableRow;
 use driftless_connector::Result;
 use driftless_postgres::{Classify, quote};
-use driftless_schema::TableName;
+use driftless_schema::{TableName, Tracking};
 use serde::Deserialize;
 pub use shape::{Attribute, Shape};
 use tokio_postgres::Client;
@@ -36,6 +36,14 @@ pub struct Described {
     /// Whether it is blocked only until we publish it.
     pub awaits_publication: bool,
     is_unwanted: bool,
+}
+
+impl Described {
+    pub fn assume_published(&mut self) {
+        if self.awaits_publication {
+            self.shape.tracking = Tracking::Changes;
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -96,7 +104,9 @@ pub async fn look(client: &Client, options: &Options) -> Result<Look> {
 /// One table, as the client's open transaction sees it.
 pub async fn look_at(client: &Client, options: &Options, oid: u32) -> Result<Option<(Shape, Snapshot)>> {
     let context = context(client, options).await?;
-    Ok(describe_all(client, options, &context, &[oid]).await?.pop().map(|table| (table.shape, context.snapshot)))
+    let mut table = describe_all(client, options, &context, &[oid]).await?.pop();
+    table.iter_mut().for_each(Described::assume_published);
+    Ok(table.map(|table| (table.shape, context.snapshot)))
 }
 
 async fn context(client: &Client, options: &Options) -> Result<Context> {

@@ -1,6 +1,7 @@
 //! Gathers one table's changes under one shape.
 
 use arrow::array::BooleanBufferBuilder;
+use chrono::{DateTime, Utc};
 use driftless_connector::source::{Changes, Item, Op, Stale};
 use driftless_connector::{Class, Result, Rows, Values};
 use driftless_schema::{ColumnId, TableId};
@@ -20,6 +21,7 @@ pub struct Binding {
 pub struct Buffer {
     table: TableId,
     ops: Vec<Op>,
+    commits: Vec<(usize, DateTime<Utc>)>,
     columns: Vec<Column>,
 }
 
@@ -39,11 +41,15 @@ impl Buffer {
             cells: Cells::streamed(attribute),
             unchanged_rows: Vec::new(),
         });
-        Self { table, ops: Vec::new(), columns: columns.collect() }
+        Self { table, ops: Vec::new(), commits: Vec::new(), columns: columns.collect() }
     }
 
     /// `None` if a tuple does not have the cells that `binding` expects.
-    pub fn push(&mut self, binding: &Binding, Row { is_insert, old, new, .. }: Row) -> Option<()> {
+    pub fn push(&mut self, binding: &Binding, row: Row, committed_at: DateTime<Utc>) -> Option<()> {
+        let Row { is_insert, old, new, .. } = row;
+        if self.commits.last().is_none_or(|(_, time)| *time != committed_at) {
+            self.commits.push((self.ops.len(), committed_at));
+        }
         if let Some(old) = old {
             self.push_image(if new.is_some() { Op::Before } else { Op::Delete }, binding, old, None)?;
         }
@@ -101,7 +107,13 @@ impl Buffer {
                 unchanged.push((column.id, mask.finish()));
             }
         }
-        items.push(Item::Changes(Changes { table: self.table, ops: self.ops, rows: Rows { columns, len }, unchanged }));
+        items.push(Item::Changes(Changes {
+            table: self.table,
+            ops: self.ops,
+            commits: self.commits,
+            rows: Rows { columns, len },
+            unchanged,
+        }));
         Ok(items)
     }
 }

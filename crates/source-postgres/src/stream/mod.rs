@@ -15,11 +15,12 @@ use connection::{Replication, protocol_error};
 use driftless_connector::source::*;
 use driftless_connector::{Class, Error, Result, Rows};
 use driftless_schema::{ColumnId, TableSchema};
-use pgoutput::Message;
+use pgoutput::{Message, Transaction};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_postgres::Client;
-use tracker::{Hint, Tracker};
+use tracker::Hint;
+pub use tracker::Tracker;
 
 use crate::check::Server;
 use crate::read::{Readers, Reading};
@@ -48,8 +49,8 @@ pub struct Stream {
     batch_bytes: usize,
     barrier: Option<u64>,
     looked_at: Instant,
-    /// The transaction being received.
-    xid: Option<u32>,
+    /// The one being received.
+    transaction: Option<Transaction>,
     /// Received transactions that no query of ours is known to see yet.
     unseen: Vec<u32>,
     /// The table of the last message, if that was a Relation message.
@@ -85,7 +86,7 @@ impl Stream {
             batch_bytes: resume.batch_bytes,
             barrier: None,
             looked_at: Instant::now(),
-            xid: None,
+            transaction: None,
             unseen: Vec::new(),
             last_relation: None,
             options,
@@ -99,7 +100,7 @@ impl Stream {
     /// Takes in the messages that have arrived, adding their size to `bytes`.
     fn receive(&mut self, bytes: &mut usize) -> Result<Stop> {
         loop {
-            match self.xid {
+            match self.transaction {
                 None if self.barrier.is_some_and(|barrier| self.place.lsn >= barrier) => {
                     return Ok(Stop::BatchEnd(Some(Pause::Barrier)));
                 }
@@ -111,27 +112,27 @@ impl Stream {
             *bytes += frame.len();
             let is_already_read =
                 |oid: &u32, xid| self.place.snapshots.get(oid).is_some_and(|read| read.snapshot.sees(xid));
-            match (pgoutput::parse(frame).ok_or_else(protocol_error)?, self.xid) {
-                (Message::Row(row), Some(xid)) => {
+            match (pgoutput::parse(frame).ok_or_else(protocol_error)?, self.transaction) {
+                (Message::Row(row), Some(transaction)) => {
                     self.last_relation = None;
-                    if !is_already_read(&row.oid, xid) {
-                        self.tracker.row(xid, row)?;
+                    if !is_already_read(&row.oid, transaction.xid) {
+                        self.tracker.row(transaction, row)?;
                     }
                 }
-                (Message::Begin { xid }, None) => {
-                    (self.xid, self.last_relation) = (Some(xid), None);
-                    self.unseen.extend(Some(xid).filter(|xid| !self.tracker.snapshot.sees(*xid)));
+                (Message::Begin(transaction), None) => {
+                    (self.transaction, self.last_relation) = (Some(transaction), None);
+                    self.unseen.extend(Some(transaction.xid).filter(|xid| !self.tracker.snapshot.sees(*xid)));
                 }
                 (Message::Commit { end_lsn }, Some(_)) => {
-                    (self.xid, self.place.lsn) = (None, self.place.lsn.max(end_lsn))
+                    (self.transaction, self.place.lsn) = (None, self.place.lsn.max(end_lsn))
                 }
-                (Message::Keepalive { lsn, wants_reply }, xid) => {
+                (Message::Keepalive { lsn, wants_reply }, transaction) => {
                     self.server_wants_reply |= wants_reply;
-                    if xid.is_none() {
+                    if transaction.is_none() {
                         self.place.lsn = self.place.lsn.max(lsn);
                     }
                 }
-                (Message::Relation(relation), Some(xid)) => {
+                (Message::Relation(relation), Some(Transaction { xid, .. })) => {
                     let root = self.last_relation.replace(relation.oid);
                     let hint = self.tracker.relation(relation, root)?;
                     let is_due =
@@ -140,7 +141,7 @@ impl Stream {
                         return Ok(Stop::NeedsLook);
                     }
                 }
-                (Message::Truncate(oids), Some(xid)) => {
+                (Message::Truncate(oids), Some(Transaction { xid, .. })) => {
                     self.last_relation = None;
                     oids.into_iter()
                         .filter(|oid| !is_already_read(oid, xid))
@@ -162,8 +163,8 @@ impl Stream {
             match self.receive(&mut bytes)? {
                 Stop::BatchEnd(pause) => return Ok(pause),
                 Stop::NeedsLook => self.refresh().await?,
-                Stop::OutOfInput if self.barrier.is_some() || self.xid.is_some() => {
-                    if !self.replication.fill(Instant::now() + PING_EVERY).await? && self.xid.is_none() {
+                Stop::OutOfInput if self.barrier.is_some() || self.transaction.is_some() => {
+                    if !self.replication.fill(Instant::now() + PING_EVERY).await? && self.transaction.is_none() {
                         self.replication.ping();
                     }
                 }

@@ -1,5 +1,7 @@
 //! The messages of the replication stream and of pgoutput, protocol version 1.
 
+use chrono::{DateTime, Utc};
+use driftless_postgres::EPOCH_MICROS;
 use driftless_schema::TableName;
 
 use crate::decode::{take, take_value};
@@ -10,9 +12,7 @@ pub enum Message<'a> {
         lsn: u64,
         wants_reply: bool,
     },
-    Begin {
-        xid: u32,
-    },
+    Begin(Transaction),
     Commit {
         end_lsn: u64,
     },
@@ -20,6 +20,12 @@ pub enum Message<'a> {
     Row(Row<'a>),
     Truncate(Vec<u32>),
     Ignored,
+}
+
+#[derive(Clone, Copy)]
+pub struct Transaction {
+    pub xid: u32,
+    pub committed_at: DateTime<Utc>,
 }
 
 /// A delete has no `new`. An update has `old` if its key changed, or under full replica identity.
@@ -83,7 +89,11 @@ pub fn parse(mut frame: &[u8]) -> Option<Message<'_>> {
     }
     let [.., tag]: [u8; 25] = take(bytes)?;
     Some(match tag {
-        b'B' => Message::Begin { xid: take_u32(&mut bytes.get(16..)?)? },
+        b'B' => {
+            let (_commit_lsn, micros): ([u8; 8], _) = (take(bytes)?, i64::from_be_bytes(take(bytes)?));
+            let committed_at = DateTime::from_timestamp_micros(micros.checked_add(EPOCH_MICROS)?)?;
+            Message::Begin(Transaction { xid: take_u32(bytes)?, committed_at })
+        }
         b'C' => Message::Commit { end_lsn: u64::from_be_bytes(take(&mut bytes.get(9..)?)?) },
         b'R' => Message::Relation(relation(bytes)?),
         b'I' | b'U' | b'D' => {

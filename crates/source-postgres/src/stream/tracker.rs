@@ -22,7 +22,7 @@ use tokio_postgres::Client;
 
 use super::buffer::{Binding, Buffer};
 use super::connection::protocol_error;
-use super::pgoutput::{Relation, Row};
+use super::pgoutput::{Relation, Row, Transaction};
 use crate::catalog::{Look, Shape};
 use crate::snapshot::{Snapshot, precedes};
 
@@ -108,7 +108,7 @@ impl Tracker {
         })
     }
 
-    pub fn row(&mut self, xid: u32, row: Row) -> Result<()> {
+    pub fn row(&mut self, Transaction { xid, committed_at }: Transaction, row: Row) -> Result<()> {
         if self.known.get(&row.oid).is_some_and(|known| known.fit.is_none()) {
             self.fit(row.oid, xid)?;
         }
@@ -122,7 +122,7 @@ impl Tracker {
             _ => return Ok(()),
         };
         let buffer = known.buffer.get_or_insert_with(|| Buffer::new(known.shape.id(&self.database), &known.shape));
-        buffer.push(binding, row).ok_or_else(protocol_error)
+        buffer.push(binding, row, committed_at).ok_or_else(protocol_error)
     }
 
     pub fn truncate(&mut self, oid: u32) {

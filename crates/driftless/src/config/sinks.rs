@@ -1,0 +1,35 @@
+//! Makes each `type` of sink from its entry in the config.
+
+use std::sync::Arc;
+
+use driftless_connector::sink::Sink;
+
+use super::model::SinkEntry;
+use super::{Built, Section};
+use crate::exit::Failure;
+
+pub fn build(section: &Section, entry: &SinkEntry) -> Result<Built<dyn Sink>, Failure> {
+    let given =
+        [("path", entry.path.is_some()), ("memory_limit", entry.memory_limit.is_some()), ("url", entry.url.is_some())];
+    match entry.kind.as_str() {
+        "duckdb" => {
+            section.only(&["path", "memory_limit"], &given)?;
+            let path = section.folder().join(section.required("path", &entry.path)?);
+            let path = path
+                .canonicalize()
+                .or_else(|_| std::path::absolute(&path))
+                .map_err(|error| section.error("path", error))?;
+            let memory_limit = entry.memory_limit.as_deref().unwrap_or(driftless_sink_duckdb::DEFAULT_MEMORY_LIMIT);
+            let address = path.display().to_string();
+            Ok(Built { connector: Arc::new(driftless_sink_duckdb::sink(path, memory_limit.to_owned())), address })
+        }
+        "postgres" => {
+            section.only(&["url"], &given)?;
+            let endpoint = section.postgres_endpoint(&entry.url)?;
+            Ok(Built { address: endpoint.to_string(), connector: Arc::new(driftless_sink_postgres::sink(endpoint)) })
+        }
+        other => {
+            Err(section.error("type", format!("unknown type `{other}`; the types of sink are duckdb and postgres")))
+        }
+    }
+}

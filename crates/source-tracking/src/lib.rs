@@ -1,0 +1,1 @@
+//! The change-tracking algorithm, over small dialects.
