@@ -12,7 +12,7 @@ pub enum Class {
     Table,
     /// It will recur until an operator acts.
     Fatal,
-    /// A command changed the stored state, which must be loaded again.
+    /// Nothing is wrong, but the work must start again from the stored state, as when a command has changed that.
     Outdated,
     /// Another process took over the stream.
     Fenced,

@@ -77,6 +77,7 @@ pub struct StoredStream {
     pub tables: Vec<String>,
 }
 
+#[derive(Default)]
 pub struct Checkpoint {
     pub state: String,
     /// The time up to which the stream has delivered everything.

@@ -21,6 +21,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const UNACKNOWLEDGED_TIMEOUT: Duration = Duration::from_secs(60);
+/// On loopback a larger window gains nothing, and a full one makes the server's small writes merge.
+const LOOPBACK_WINDOW: usize = 256 << 10;
 
 pub trait Transport: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Transport for T {}
@@ -119,6 +121,9 @@ impl Endpoint {
             Some(address) => TcpStream::connect((*address, self.port())).await.classify()?,
             None => TcpStream::connect((host, self.port())).await.classify()?,
         };
+        if socket.peer_addr().is_ok_and(|peer| peer.ip().is_loopback()) {
+            SockRef::from(&socket).set_recv_buffer_size(LOOPBACK_WINDOW).classify()?;
+        }
         let keepalive = TcpKeepalive::new().with_time(KEEPALIVE_IDLE).with_interval(KEEPALIVE_INTERVAL);
         SockRef::from(&socket).set_tcp_keepalive(&keepalive).and_then(|()| socket.set_nodelay(true)).classify()?;
         #[cfg(target_os = "linux")]

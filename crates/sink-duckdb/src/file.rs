@@ -3,7 +3,6 @@
 //! DuckDB admits one writing process, and then no readers. So the file is open only while a transaction needs it, is
 //! let go regularly under load, and is waited for when someone else has it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -16,7 +15,7 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use crate::{classify, literal};
+use crate::{Options, classify, literal};
 
 /// The file is attached under this name. Under its own, it could clash with a schema's.
 pub const CATALOG: &str = "_driftless_sink";
@@ -30,10 +29,13 @@ const DRAIN: Duration = Duration::from_secs(1);
 /// How long to wait for another process before saying so. The wait then goes on.
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);
+/// For each thread.
+const FIRST_MEMORY: u64 = 128 << 20;
 
 pub struct File {
-    pub path: PathBuf,
-    memory_limit: String,
+    pub options: Options,
+    /// DuckDB fills whatever it is given with cached blocks, so it starts low and gets more when a write needs it.
+    write_memory: AtomicU64,
     state: Mutex<State>,
     leases: AtomicUsize,
     leases_ended: AtomicU64,
@@ -64,9 +66,28 @@ pub struct Lease {
 struct Hold(Arc<File>, tokio::runtime::Handle);
 
 impl File {
-    pub fn new(path: PathBuf, memory_limit: String) -> Self {
+    pub fn new(options: Options) -> Self {
+        let write_memory = (FIRST_MEMORY * options.threads as u64).min(options.memory_limit).into();
         let (state, leases, leases_ended, foreign_writes) = Default::default();
-        Self { path, memory_limit, state, leases, leases_ended, foreign_writes }
+        Self { options, write_memory, state, leases, leases_ended, foreign_writes }
+    }
+
+    pub fn memory(&self) -> u64 {
+        self.write_memory.load(SeqCst)
+    }
+
+    /// If `error` is for want of memory, raises that and has the work done again, or else names the setting.
+    pub fn explain(&self, error: Error) -> Error {
+        let says = |words| error.message.contains(words);
+        if !["Out of Memory", "could not allocate", "failed to allocate", "failed to pin"].into_iter().any(says) {
+            return error;
+        }
+        let raised =
+            |bytes: u64| Some(bytes.saturating_mul(4).min(self.options.memory_limit)).filter(|more| *more > bytes);
+        match self.write_memory.fetch_update(SeqCst, SeqCst, raised) {
+            Ok(_) => Error::new(Class::Outdated, error),
+            Err(_) => Error::table(format!("{error}: raise the sink's `memory_limit`")),
+        }
     }
 
     /// Runs as a task of its own: were it cancelled halfway, the file could end up open twice.
@@ -120,21 +141,25 @@ impl File {
     }
 
     fn open(&self, access: Access) -> Result<Connection> {
-        let path = self.path.to_string_lossy();
+        let path = self.options.path.to_string_lossy();
         let settings = [
             ("autoinstall_known_extensions", "false"),
             ("autoload_known_extensions", "false"),
-            ("memory_limit", &self.memory_limit),
+            ("memory_limit", &format!("{}B", self.options.memory_limit)),
+            ("threads", &self.options.threads.to_string()),
+            ("write_buffer_row_group_count", &self.options.threads.to_string()),
             ("temp_directory", &format!("{path}.tmp")),
             ("preserve_insertion_order", if access == Access::Read { "true" } else { "false" }),
         ];
         let config = settings.into_iter().try_fold(Config::default(), |config, (name, value)| config.with(name, value));
         let database = config.and_then(Connection::open_in_memory_with_flags).map_err(Error::fatal)?;
         let mode = if access == Access::Read { ", READ_ONLY" } else { "" };
-        match database.execute_batch(&format!(
-            "SET GLOBAL TimeZone = 'UTC'; ATTACH {} AS {CATALOG} (TYPE duckdb{mode})",
+        let disabled = if self.options.compress_text { "" } else { "dict_fsst,fsst" };
+        let setup = format!(
+            "SET GLOBAL TimeZone = 'UTC'; SET disabled_compression_methods = '{disabled}'; ATTACH {} AS {CATALOG} (TYPE duckdb{mode})",
             literal(&path)
-        )) {
+        );
+        match database.execute_batch(&setup) {
             Ok(()) => Ok(database),
             Err(error) if error.to_string().contains("Could not set lock") => {
                 Err(classify(error).context("waiting for another process to close the DuckDB file"))
@@ -167,7 +192,7 @@ impl File {
     }
 
     fn marks(&self) -> [Option<(SystemTime, u64)>; 2] {
-        [self.path.clone(), self.path.with_added_extension("wal")].map(|path| {
+        [self.options.path.clone(), self.options.path.with_added_extension("wal")].map(|path| {
             let metadata = path.metadata().ok().filter(|metadata| metadata.len() > 0)?;
             Some((metadata.modified().ok()?, metadata.len()))
         })

@@ -14,11 +14,25 @@ use driftless_schema::{Limits, MAX_FIXED_PRECISION, Widening};
 use driftless_sink_sql::{Access, Dialect, Session, SqlSink};
 use file::File;
 
-pub const DEFAULT_MEMORY_LIMIT: &str = "1GiB";
+pub struct Options {
+    pub path: PathBuf,
+    /// The most bytes that DuckDB may take when a statement cannot do with less.
+    pub memory_limit: u64,
+    /// Compressing text roughly halves the file, and takes as long as all the rest of a load.
+    pub compress_text: bool,
+    threads: usize,
+}
 
-/// `memory_limit` is in DuckDB's notation; past it, DuckDB spills to a folder beside the file.
-pub fn sink(path: PathBuf, memory_limit: String) -> SqlSink {
-    SqlSink::new(DuckDb(Arc::new(File::new(path, memory_limit))))
+impl Options {
+    pub fn new(path: PathBuf) -> Self {
+        // A thread that waits for another inside DuckDB spins, so one core is left for reading the source.
+        let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).max(1);
+        Self { path, memory_limit: 4 << 30, compress_text: threads > 1, threads }
+    }
+}
+
+pub fn sink(options: Options) -> SqlSink {
+    SqlSink::new(DuckDb(Arc::new(File::new(options))))
 }
 
 struct DuckDb(Arc<File>);
@@ -34,7 +48,7 @@ impl Dialect for DuckDb {
             has_unbounded_decimal: false,
             has_jsonb: false,
             text_holds_nul: true,
-            batch_bytes: 24 << 20,
+            batch_bytes: 16 << 20,
         }
     }
 
@@ -75,7 +89,7 @@ impl Dialect for DuckDb {
     }
 
     fn exists(&self) -> bool {
-        self.0.path.exists()
+        self.0.options.path.exists()
     }
 
     async fn check(&self) -> Result<Vec<Problem>> {
@@ -83,7 +97,8 @@ impl Dialect for DuckDb {
             self.connect().await?.begin(Access::Read).await?;
         }
         // Even a file that exists gets a write-ahead log beside it.
-        let folder = self.0.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
+        let folder =
+            self.0.options.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref());
         let refusal = tempfile::tempfile_in(folder).err();
         Ok(Vec::from_iter(
             refusal.map(|error| Problem::blocking(format!("cannot write in {}: {}", folder.display(), error.kind()))),
@@ -105,12 +120,7 @@ fn literal(text: &str) -> String {
 
 fn classify(error: duckdb::Error) -> Error {
     let message = error.to_string();
-    let message = message.split("\n\nLINE ").next().unwrap_or_default().replace('\n', " ");
-    let says = |words: &[&str]| words.iter().any(|word| message.contains(word));
-    if says(&["Out of Memory Error", "could not allocate", "failed to pin block", "failed to allocate"]) {
-        let cause = message.split("Possible solutions").next().unwrap_or_default().trim_end();
-        return Error::table(format!("{cause}: raise the sink's `memory_limit`"));
-    }
-    let is_transient = says(&["IO Error", "FATAL Error", "TransactionContext Error"]);
-    Error::new(if is_transient { Class::Transient } else { Class::Table }, message)
+    let cause = message.split("\n\n").next().unwrap_or_default().replace('\n', " ");
+    let is_transient = ["IO Error", "FATAL Error", "TransactionContext Error"].iter().any(|kind| cause.contains(kind));
+    Error::new(if is_transient { Class::Transient } else { Class::Table }, cause)
 }

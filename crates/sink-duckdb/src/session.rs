@@ -37,7 +37,7 @@ impl DuckSession {
         self.running = Some(lease.connection.interrupt_handle());
         let (outcome, lease) = spawn_blocking(move || (work(&lease.connection), lease)).await?;
         (self.lease, self.running) = (Some(lease), None);
-        outcome.map_err(classify)
+        outcome.map_err(|error| self.file.explain(classify(error)))
     }
 }
 
@@ -52,7 +52,13 @@ impl Session for DuckSession {
     async fn begin(&mut self, access: Access) -> Result<()> {
         self.lease = Some(self.file.lease(access).await?);
         let mode = if access == Access::Read { "READ ONLY" } else { "" };
-        self.call(move |connection| connection.execute_batch(&format!("USE {CATALOG}; BEGIN TRANSACTION {mode}"))).await
+        let memory = if access == Access::Write {
+            format!("SET memory_limit = '{}B';", self.file.memory())
+        } else {
+            String::new()
+        };
+        let begin = format!("{memory} USE {CATALOG}; BEGIN TRANSACTION {mode}");
+        self.call(move |connection| connection.execute_batch(&begin)).await
     }
 
     async fn commit(&mut self) -> Result<()> {

@@ -22,7 +22,8 @@ pub struct SinkEntry {
     #[serde(rename = "type")]
     pub kind: String,
     pub path: Option<PathBuf>,
-    pub memory_limit: Option<String>,
+    pub memory_limit: Option<bytesize::ByteSize>,
+    pub compress_text: Option<bool>,
     pub url: Option<String>,
 }
 

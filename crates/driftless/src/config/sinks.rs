@@ -9,19 +9,25 @@ use super::{Built, Section};
 use crate::exit::Failure;
 
 pub fn build(section: &Section, entry: &SinkEntry) -> Result<Built<dyn Sink>, Failure> {
-    let given =
-        [("path", entry.path.is_some()), ("memory_limit", entry.memory_limit.is_some()), ("url", entry.url.is_some())];
+    let given = [
+        ("path", entry.path.is_some()),
+        ("memory_limit", entry.memory_limit.is_some()),
+        ("compress_text", entry.compress_text.is_some()),
+        ("url", entry.url.is_some()),
+    ];
     match entry.kind.as_str() {
         "duckdb" => {
-            section.only(&["path", "memory_limit"], &given)?;
+            section.only(&["path", "memory_limit", "compress_text"], &given)?;
             let path = section.folder().join(section.required("path", &entry.path)?);
             let path = path
                 .canonicalize()
                 .or_else(|_| std::path::absolute(&path))
                 .map_err(|error| section.error("path", error))?;
-            let memory_limit = entry.memory_limit.as_deref().unwrap_or(driftless_sink_duckdb::DEFAULT_MEMORY_LIMIT);
             let address = path.display().to_string();
-            Ok(Built { connector: Arc::new(driftless_sink_duckdb::sink(path, memory_limit.to_owned())), address })
+            let mut options = driftless_sink_duckdb::Options::new(path);
+            options.memory_limit = entry.memory_limit.map_or(options.memory_limit, |size| size.as_u64());
+            options.compress_text = entry.compress_text.unwrap_or(options.compress_text);
+            Ok(Built { connector: Arc::new(driftless_sink_duckdb::sink(options)), address })
         }
         "postgres" => {
             section.only(&["url"], &given)?;

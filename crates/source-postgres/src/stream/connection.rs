@@ -18,10 +18,10 @@ use tokio::time::{Instant, timeout, timeout_at};
 use tokio_postgres::types::PgLsn;
 
 const READ_BYTES: usize = 1 << 20;
-/// A server whose reader keeps up sends each row in a packet of its own, at half the speed. So after a read of less
-/// than this, the next one waits a little.
-const FULL_READ: usize = 256 << 10;
-const PACING: Duration = Duration::from_millis(4);
+/// A server whose reader keeps up sends each row in a packet of its own, at half the speed. So in a busy stream a read
+/// of less than this is followed by a wait, in which the socket fills and the server's writes merge.
+const FULL_READ: usize = 64 << 10;
+const PACING: Duration = Duration::from_millis(20);
 /// Well inside any `wal_sender_timeout`, however long the sink keeps the reader busy.
 const STATUS_EVERY: Duration = Duration::from_secs(1);
 const COPY_BOTH_RESPONSE: u8 = b'W';
@@ -194,8 +194,8 @@ impl Replication {
     }
 
     /// Waits for more bytes, and says whether any came in time.
-    pub async fn fill(&mut self, until: Instant) -> Result<bool> {
-        if (1..FULL_READ).contains(&std::mem::take(&mut self.last_read)) {
+    pub async fn fill(&mut self, until: Instant, bytes_in_batch: usize) -> Result<bool> {
+        if (1..FULL_READ).contains(&std::mem::take(&mut self.last_read)) && bytes_in_batch > FULL_READ {
             tokio::time::sleep(PACING).await;
         }
         // TLS hands over one record at a time, so read on for as long as there is no waiting.

@@ -164,7 +164,7 @@ impl Stream {
                 Stop::BatchEnd(pause) => return Ok(pause),
                 Stop::NeedsLook => self.refresh().await?,
                 Stop::OutOfInput if self.barrier.is_some() || self.transaction.is_some() => {
-                    if !self.replication.fill(Instant::now() + PING_EVERY).await? && self.transaction.is_none() {
+                    if !self.replication.fill(Instant::now() + PING_EVERY, bytes).await? && self.transaction.is_none() {
                         self.replication.ping();
                     }
                 }
@@ -177,7 +177,7 @@ impl Stream {
                     if std::mem::take(&mut self.server_wants_reply) && retained > 0 {
                         return Ok(Some(Pause::AwaitsAcknowledgement));
                     }
-                    if Instant::now() >= until || !self.replication.fill(until).await? {
+                    if Instant::now() >= until || !self.replication.fill(until, bytes).await? {
                         self.readers.hang_up();
                         return Ok(Some(if retained > RETAINED_BYTES {
                             Pause::AwaitsAcknowledgement

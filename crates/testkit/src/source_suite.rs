@@ -1,0 +1,289 @@
+//! What every source of SQL tables must pass: `driftless_testkit::source_conformance!(MyFixture);`
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use driftless_connector::source::{Item, Source};
+use driftless_engine::{Kind, request_resync, status};
+
+use crate::{FaultySink, Harness};
+
+/// An empty database that a test may do anything to.
+#[async_trait]
+pub trait SourceFixture: Send + Sync + Sized {
+    async fn create() -> Self;
+
+    /// Selects every table.
+    fn source(&self) -> Arc<dyn Source>;
+
+    /// Runs one statement as a transaction of its own. Those of the suite are plain INSERT, UPDATE and DELETE.
+    async fn execute(&self, sql: &str);
+
+    async fn alter(&self, ddl: Ddl) {
+        self.execute(&ddl.standard_sql()).await;
+    }
+
+    /// Makes the changes since the last run unavailable, as when the log is purged.
+    async fn lose_changes(&self);
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Ddl {
+    /// With the columns `id integer PRIMARY KEY, n integer, note varchar(80)`, and tracked if it must be told to be.
+    CreateTable(&'static str),
+    DropTable(&'static str),
+    RenameTable {
+        from: &'static str,
+        to: &'static str,
+    },
+    Truncate(&'static str),
+    /// An integer column, in which the rows that exist hold `default`.
+    AddColumn {
+        table: &'static str,
+        column: &'static str,
+        default: Option<i32>,
+    },
+    DropColumn {
+        table: &'static str,
+        column: &'static str,
+    },
+    RenameColumn {
+        table: &'static str,
+        from: &'static str,
+        to: &'static str,
+    },
+    MakeBigint {
+        table: &'static str,
+        column: &'static str,
+    },
+}
+
+impl Ddl {
+    pub fn standard_sql(self) -> String {
+        match self {
+            Self::CreateTable(table) => {
+                format!("CREATE TABLE {table} (id integer PRIMARY KEY, n integer, note varchar(80))")
+            }
+            Self::DropTable(table) => format!("DROP TABLE {table}"),
+            Self::RenameTable { from, to } => format!("ALTER TABLE {from} RENAME TO {to}"),
+            Self::Truncate(table) => format!("TRUNCATE TABLE {table}"),
+            Self::AddColumn { table, column, default: None } => format!("ALTER TABLE {table} ADD {column} integer"),
+            Self::AddColumn { table, column, default: Some(value) } => {
+                format!("ALTER TABLE {table} ADD {column} integer NOT NULL DEFAULT {value}")
+            }
+            Self::DropColumn { table, column } => format!("ALTER TABLE {table} DROP COLUMN {column}"),
+            Self::RenameColumn { table, from, to } => format!("ALTER TABLE {table} RENAME COLUMN {from} TO {to}"),
+            Self::MakeBigint { table, column } => {
+                format!("ALTER TABLE {table} ALTER COLUMN {column} SET DATA TYPE bigint")
+            }
+        }
+    }
+}
+
+#[macro_export]
+macro_rules! source_conformance {
+    ($fixture:ty) => {
+        $crate::source_conformance!($fixture:
+            rows_are_loaded_and_then_followed, new_columns_are_filled, dropped_and_renamed_columns_are_kept,
+            a_name_used_again_starts_afresh, integers_widen, tables_come_and_go, a_replaced_table_is_read_again,
+            lost_changes_mean_a_resync, resync_keeps_dropped_columns, the_daemon_follows_drift,
+            inspecting_consumes_nothing, crashes_lose_and_repeat_nothing);
+    };
+    ($fixture:ty: $($case:ident),*) => {
+        $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn $case() {
+            $crate::source_suite::$case::<$fixture>().await;
+        })*
+    };
+}
+
+const ALL: &str = "SELECT id, n, note FROM copy.t ORDER BY id";
+
+/// Table `t` with two rows, replicated.
+async fn loaded<F: SourceFixture>() -> (F, Harness) {
+    let database = F::create().await;
+    database.alter(Ddl::CreateTable("t")).await;
+    database.execute("INSERT INTO t (id, n, note) VALUES (1, 10, 'a'), (2, 20, NULL)").await;
+    let harness = Harness::new(database.source());
+    harness.sync().await;
+    assert_eq!(harness.rows(ALL).await, "1|10|a; 2|20|null");
+    (database, harness)
+}
+
+pub async fn rows_are_loaded_and_then_followed<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    for sql in [
+        "INSERT INTO t (id, n, note) VALUES (3, 30, 'it''s'), (4, 40, 'gone')",
+        "UPDATE t SET id = 5 WHERE id = 1",
+        "UPDATE t SET n = NULL, note = '' WHERE id = 2",
+        "DELETE FROM t WHERE id = 4",
+    ] {
+        database.execute(sql).await;
+    }
+    harness.sync().await;
+    assert_eq!(harness.rows(ALL).await, "2|null|; 3|30|it's; 5|10|a");
+    let stamps = harness.rows("SELECT max(_synced_at) FROM copy.t").await;
+    harness.sync().await;
+    assert_eq!(harness.rows("SELECT max(_synced_at) FROM copy.t").await, stamps);
+    assert_eq!((harness.events(Kind::LoadDone).len(), harness.events(Kind::ResyncStarted).len()), (1, 0));
+}
+
+pub async fn new_columns_are_filled<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    database.execute("UPDATE t SET n = 11 WHERE id = 1").await;
+    database.alter(Ddl::AddColumn { table: "t", column: "flag", default: Some(7) }).await;
+    database.alter(Ddl::AddColumn { table: "t", column: "extra", default: None }).await;
+    database.execute("INSERT INTO t (id, flag, extra) VALUES (3, 8, 9)").await;
+    harness.sync().await;
+    assert_eq!(
+        harness.rows("SELECT id, n, flag, extra FROM copy.t ORDER BY id").await,
+        "1|11|7|null; 2|20|7|null; 3|null|8|9"
+    );
+    assert_eq!(harness.events(Kind::ColumnAdded).len(), 2);
+}
+
+pub async fn dropped_and_renamed_columns_are_kept<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    database.alter(Ddl::DropColumn { table: "t", column: "note" }).await;
+    database.alter(Ddl::RenameColumn { table: "t", from: "n", to: "m" }).await;
+    database.execute("UPDATE t SET m = 21 WHERE id = 2").await;
+    harness.sync().await;
+    assert_eq!(harness.rows("SELECT id, n, m, note FROM copy.t ORDER BY id").await, "1|10|10|a; 2|null|21|null");
+}
+
+pub async fn a_name_used_again_starts_afresh<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    database.alter(Ddl::DropColumn { table: "t", column: "n" }).await;
+    database.alter(Ddl::AddColumn { table: "t", column: "n", default: None }).await;
+    database.execute("INSERT INTO t (id, n) VALUES (3, 30)").await;
+    harness.sync().await;
+    assert_eq!(harness.rows(ALL).await, "1|null|a; 2|null|null; 3|30|null");
+}
+
+pub async fn integers_widen<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    database.execute("UPDATE t SET n = 21 WHERE id = 2").await;
+    database.alter(Ddl::MakeBigint { table: "t", column: "n" }).await;
+    database.execute("INSERT INTO t (id, n) VALUES (3, 9223372036854775807)").await;
+    harness.sync().await;
+    assert_eq!(harness.rows(ALL).await, "1|10|a; 2|21|null; 3|9223372036854775807|null");
+}
+
+pub async fn tables_come_and_go<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    for table in ["emptied", "doomed"] {
+        database.alter(Ddl::CreateTable(table)).await;
+        database.execute(&format!("INSERT INTO {table} (id) VALUES (1)")).await;
+    }
+    harness.sync().await;
+    database.alter(Ddl::Truncate("emptied")).await;
+    database.alter(Ddl::DropTable("doomed")).await;
+    database.alter(Ddl::RenameTable { from: "t", to: "u" }).await;
+    database.execute("INSERT INTO emptied (id) VALUES (2)").await;
+    database.execute("INSERT INTO u (id) VALUES (3)").await;
+    harness.sync().await;
+    for (table, ids) in [("emptied", "2"), ("doomed", "1"), ("t", "1; 2"), ("u", "1; 2; 3")] {
+        assert_eq!(harness.rows(&format!("SELECT id FROM copy.{table} ORDER BY id")).await, ids, "{table}");
+    }
+    assert!(!harness.events(Kind::TableDropped).is_empty());
+}
+
+pub async fn a_replaced_table_is_read_again<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    database.alter(Ddl::DropTable("t")).await;
+    database.alter(Ddl::CreateTable("t")).await;
+    database.execute("INSERT INTO t (id, n) VALUES (2, 22), (9, 99)").await;
+    harness.sync().await;
+    assert_eq!(harness.rows(ALL).await, "2|22|null; 9|99|null");
+}
+
+pub async fn lost_changes_mean_a_resync<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    database.execute("DELETE FROM t WHERE id = 1").await;
+    database.execute("INSERT INTO t (id) VALUES (3)").await;
+    database.lose_changes().await;
+    harness.sync().await;
+    assert_eq!(harness.rows(ALL).await, "2|20|null; 3|null|null");
+    assert!(!harness.events(Kind::ResyncStarted).is_empty());
+}
+
+pub async fn resync_keeps_dropped_columns<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    database.alter(Ddl::DropColumn { table: "t", column: "note" }).await;
+    harness.sync().await;
+    let table = status(&*harness.sink, false).await.unwrap().remove(0).tables.remove(0).table;
+    let loads = harness.events(Kind::LoadDone).len();
+    assert!(request_resync(&*harness.sink, "src", &table).await.unwrap());
+    harness.sync().await;
+    assert_eq!(harness.rows(ALL).await, "1|10|a; 2|20|null");
+    assert_eq!(harness.events(Kind::LoadDone).len(), loads + 1);
+}
+
+pub async fn the_daemon_follows_drift<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    let daemon = harness.start();
+    database.execute("DELETE FROM t WHERE id = 2").await;
+    harness.eventually(ALL, "1|10|a").await;
+    database.alter(Ddl::AddColumn { table: "t", column: "flag", default: Some(7) }).await;
+    database.execute("INSERT INTO t (id, flag) VALUES (3, 8)").await;
+    harness.eventually("SELECT id, flag FROM copy.t ORDER BY id", "1|7; 3|8").await;
+    daemon.stop().await;
+}
+
+pub async fn inspecting_consumes_nothing<F: SourceFixture>() {
+    let (database, harness) = loaded::<F>().await;
+    database.execute("DELETE FROM t WHERE id = 2").await;
+    let items = harness.source.inspect(Vec::new()).await.unwrap().drift().await.unwrap();
+    let [Item::Schema { schema, .. }] = &items[..] else { panic!("expected one new table: {items:?}") };
+    assert_eq!((schema.name.table.as_str(), schema.column_names(schema.key.clone())), ("t", vec!["id"]));
+    harness.sync().await;
+    assert_eq!(harness.rows(ALL).await, "1|10|a");
+    assert!(harness.events(Kind::ResyncStarted).is_empty());
+}
+
+/// Random writes, while the daemon loads and streams in tiny batches, its sink fails, and it is killed.
+pub async fn crashes_lose_and_repeat_nothing<F: SourceFixture>() {
+    let database = F::create().await;
+    database.alter(Ddl::CreateTable("t")).await;
+    let mut harness = Harness::new(database.source());
+    let sound_sink = harness.sink.clone();
+    harness.sink = Arc::new(FaultySink::new(sound_sink.clone(), 1, 25));
+    let (mut random, mut model, mut next_id) = (fastrand::Rng::with_seed(2), BTreeMap::new(), 0);
+    let mut daemon = harness.start();
+    for step in 0..120 {
+        let low = random.i32(0..=next_id);
+        let (span, condition) = (low..low + 40, format!("id >= {low} AND id < {}", low + 40));
+        let sql = match random.u8(..4) {
+            0 => {
+                model.retain(|id, _| !span.contains(id));
+                format!("DELETE FROM t WHERE {condition}")
+            }
+            1 => {
+                model.range_mut(span).for_each(|(_, n)| *n += 1);
+                format!("UPDATE t SET n = n + 1 WHERE {condition}")
+            }
+            _ => {
+                let ids = next_id..next_id + random.i32(1..150);
+                next_id = ids.end;
+                model.extend(ids.clone().map(|id| (id, step)));
+                format!(
+                    "INSERT INTO t (id, n) VALUES {}",
+                    ids.map(|id| format!("({id}, {step})")).collect::<Vec<_>>().join(", ")
+                )
+            }
+        };
+        database.execute(&sql).await;
+        tokio::time::sleep(Duration::from_millis(random.u64(..40))).await;
+        if step % 30 == 29 {
+            daemon.crash().await;
+            daemon = harness.start();
+        }
+    }
+    daemon.crash().await;
+    harness.sink = sound_sink;
+    harness.sync().await;
+    let expected: Vec<_> = model.iter().map(|(id, n)| format!("{id}|{n}")).collect();
+    assert_eq!(harness.rows("SELECT id, n FROM copy.t ORDER BY id").await, expected.join("; "));
+}
