@@ -45,6 +45,10 @@ impl Error {
         Self::new(Class::Fatal, message)
     }
 
+    pub fn fenced() -> Self {
+        Self::new(Class::Fenced, "another Driftless process has taken over this source, so this one stops")
+    }
+
     pub fn context(mut self, doing: impl std::fmt::Display) -> Self {
         self.message = format!("{doing}: {}", self.message);
         self

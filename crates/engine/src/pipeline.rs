@@ -26,6 +26,8 @@ pub struct Settings {
     pub name: String,
     pub interval: Duration,
     pub target_schema: Option<String>,
+    /// How long a re-read may keep the stream waiting, and so the age of its snapshot.
+    pub round: Duration,
     pub connections: usize,
     pub rows_per_second: Option<NonZeroU64>,
     pub backfill: bool,
@@ -39,6 +41,7 @@ impl Settings {
             name: name.to_owned(),
             interval: Duration::from_secs(10),
             target_schema: None,
+            round: Duration::from_secs(5),
             connections: 2,
             rows_per_second: None,
             backfill: true,

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use driftless_connector::sink::{Guard, Writer};
+use driftless_connector::sink::Writer;
 use driftless_connector::source::{BatchEnd, Capture, Pause, Resume};
-use driftless_connector::{Class, Error, Result};
+use driftless_connector::{Error, Result};
 use driftless_schema::TableName;
 use tokio::time::Instant;
 
@@ -17,9 +17,7 @@ use crate::state::StreamState;
 use crate::streaming::prepare;
 use crate::{Event, Kind, Mode, Outcome, Pipeline};
 
-/// How long a re-read may keep the stream waiting, and so the age of its snapshot.
-const ROUND: Duration = Duration::from_secs(5);
-/// The same under `rows_per_second`, which rests between rounds.
+/// The longest round under `rows_per_second`, which rests between rounds.
 const PACED_ROUND: Duration = Duration::from_millis(250);
 /// How long a transaction in the sink gathers the batches of a backlog.
 const BACKLOG_COMMIT: Duration = Duration::from_secs(4);
@@ -46,10 +44,10 @@ impl<'a> Session<'a> {
     /// Loads the stream's state, holds the tables in `faults`, and opens the source there.
     pub async fn open(pipeline: &'a Pipeline, mut writer: Box<dyn Writer>, fence: i64, faults: Faults) -> Result<Self> {
         let stored = writer.load(&pipeline.settings.name).await?;
-        let stored = stored.ok_or_else(|| Error::new(Class::Fenced, "its state was removed from the sink"))?;
+        let stored = stored.filter(|stored| stored.guard.fence == fence).ok_or_else(Error::fenced)?;
         let state = StreamState::of(&stored)?;
         let mut cache = Cache::load(&stored, state.caught_up_at)?;
-        let mut ledger = Ledger::new(pipeline, writer, Guard { fence, ..stored.guard }, state);
+        let mut ledger = Ledger::new(pipeline, writer, stored.guard, state);
         let mut plan = ledger.plan();
         cache.resume(faults, &mut plan);
         let resume = Resume {
@@ -159,9 +157,13 @@ impl<'a> Session<'a> {
     async fn read(&mut self, tables: &[TableName]) -> Result<()> {
         let rate = self.pipeline.settings.rows_per_second;
         let began = Instant::now();
-        let until = began + if rate.is_some() { PACED_ROUND } else { ROUND };
+        let round = self.pipeline.settings.round;
+        let until = began + if rate.is_some() { PACED_ROUND.min(round) } else { round };
         let mut rows_read = None;
-        for name in tables.iter().take_while(|_| Instant::now() < until) {
+        for name in tables {
+            if rows_read.is_some() && Instant::now() >= until {
+                break;
+            }
             let Some(table) = self.cache.named(name) else { continue };
             let round = read_round(self.pipeline, table, &mut *self.capture, &mut self.ledger, until).await;
             match round.map_err(|error| error.at(name))? {

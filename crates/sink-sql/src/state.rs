@@ -122,7 +122,7 @@ pub async fn verify(dialect: &dyn Dialect, session: &mut dyn Session, guard: &Gu
         "SELECT coalesce(max(revision), -1) FROM _driftless.streams WHERE stream = {stream} AND fence = {fence}"
     );
     match session.number(&sql).await? {
-        -1 => Err(Error::new(Class::Fenced, "another Driftless process has taken over this source, so this one stops")),
+        -1 => Err(Error::fenced()),
         revision if revision != guard.revision => Err(Error::new(Class::Outdated, "a command changed the state")),
         _ => Ok(()),
     }

@@ -50,9 +50,10 @@ async fn supervise(pipeline: Pipeline, mode: Mode, working: Arc<AtomicUsize>, st
         }
         if working.fetch_sub(1, Ordering::SeqCst) == 1 {
             stop.cancel();
+            return Exit::Failed;
         }
         if error.class == Class::Fenced || stop.run_until_cancelled(tokio::time::sleep(RETRY_STOPPED)).await.is_none() {
-            return Exit::Failed;
+            return Exit::Fine;
         }
         working.fetch_add(1, Ordering::SeqCst);
     }

@@ -137,7 +137,7 @@ impl Rereads {
         self.0.iter().any(Reread::is_settling)
     }
 
-    fn waiting_whole(&self) -> Option<&Scope> {
+    pub fn waiting_whole(&self) -> Option<&Scope> {
         self.0.iter().find(|reread| reread.started.is_none() && reread.scope.is_whole()).map(|reread| &reread.scope)
     }
 }

@@ -130,7 +130,7 @@ impl Table {
     }
 
     pub fn resync(&mut self, why: &str, plan: &mut Plan) {
-        if !self.rereads.will_replace_all() {
+        if self.rereads.waiting_whole().is_none() {
             plan.say(Kind::ResyncStarted, self.name(), format!("reading the table again: {why}"));
         }
         self.reread(Scope::Table);
