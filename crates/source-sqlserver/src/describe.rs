@@ -123,6 +123,11 @@ fn epoch(entry: &TableEntry, known: Option<&Table>, since: Option<Version>) -> S
     }
 }
 
+/// Whether a TRUNCATE after `version` could have left the epoch as it is.
+pub fn begins_at(table: &Table, version: Version) -> bool {
+    table.epoch.split(' ').nth(1) == Some(&version.to_string())
+}
+
 pub fn explain_epoch(before: &str, now: &str) -> &'static str {
     match before.split(' ').take(2).eq(now.split(' ').take(2)) {
         true => "it was altered before any change was tracked, which looks the same as switching tracking off and on",

@@ -13,13 +13,18 @@ use tokio::sync::mpsc::Sender;
 
 use crate::cells::{Cell, PageBuilder, is_null, to_text};
 use crate::connection::{Connection, Statement, altered};
+use crate::describe::begins_at;
 use crate::statements::{Slice, Statements, columns};
 
 const MOST_SLICE_ROWS: usize = 50_000;
 /// A slice whose rows turn out this many pages large is sent on in parts after all, to bound memory.
 const OVERFLOW_PAGES: usize = 4;
+/// The sink compares keys exactly, and would keep `a` beside `A`.
 const RESPELLED: &str = "a row was deleted and inserted again under a key that ignores letter case, and Change Tracking \
     does not say how the key was spelled before";
+/// Only the row count can show such a TRUNCATE, and the deletes of those rows would explain it away.
+const UNCOUNTED: &str =
+    "rows came and went among its first tracked changes, so a TRUNCATE before them cannot be ruled out";
 
 /// Where a statement's rows go.
 trait Output {
@@ -107,17 +112,23 @@ pub async fn changes(
     let statements = Statements::new(schema)?;
     let key_parts = schema.columns.iter().map(|column| schema.key.iter().position(|id| *id == column.id)).collect();
     let page = PageBuilder::new(&schema.columns);
-    let mut output = ChangeOutput { key_parts, ops: Vec::new(), page, pages, saw_reinsert: false };
+    let mut output = ChangeOutput { key_parts, ops: Vec::new(), page, pages, doubts: Doubts::default() };
     let mut slice = (isolation == Isolation::None && statements.can_slice()).then(Slice::default);
     loop {
         let statement = statements.changes(request.after, slice.as_ref());
         slice =
             pump(connection, statement, (schema.key.len(), slice.as_ref()), request.page_bytes, &mut output).await?;
         if slice.is_none() {
-            // The sink compares keys exactly, and would keep 'a' beside 'A'.
-            let is_unproven = output.saw_reinsert && statements.key_ignores_spelling();
-            return if is_unproven { Err(Error::table(RESPELLED).into()) } else { Ok(()) };
+            break;
         }
+    }
+    // An error of this class has the table read again.
+    if output.doubts.saw_return && statements.key_ignores_spelling() {
+        Err(Error::table(RESPELLED).into())
+    } else if output.doubts.saw_visit && begins_at(request.table, request.after) {
+        Err(Error::table(UNCOUNTED).into())
+    } else {
+        Ok(())
     }
 }
 
@@ -127,7 +138,15 @@ struct ChangeOutput<'a> {
     ops: Vec<Op>,
     page: PageBuilder<'a>,
     pages: Sender<ChangePage>,
-    saw_reinsert: bool,
+    doubts: Doubts,
+}
+
+#[derive(Default)]
+struct Doubts {
+    /// A row was deleted and inserted again.
+    saw_return: bool,
+    /// A row was inserted and deleted again.
+    saw_visit: bool,
 }
 
 impl Output for ChangeOutput<'_> {
@@ -143,8 +162,9 @@ impl Output for ChangeOutput<'_> {
             self.ops.push(Op::Delete);
             self.page.push(self.key_parts.iter().map(|part| part.map(|part| &key[part])))?;
         }
+        self.doubts.saw_visit |= !is_found && !is_null(creation_version);
         if is_found {
-            self.saw_reinsert |= is("U") && !is_null(creation_version);
+            self.doubts.saw_return |= is("U") && !is_null(creation_version);
             self.ops.push(if is("I") { Op::Insert } else { Op::Update });
             self.page.push(row.iter().map(Some))?;
         }
@@ -171,7 +191,8 @@ mod tests {
         let text = |text: Option<&'static str>| Cell::String(text.map(Into::into));
         let column = Column { id: ColumnId(1), name: "k".into(), ty: LogicalType::Text, declared: "varchar(9)".into() };
         let (page, pages) = (PageBuilder::new([&column]), tokio::sync::mpsc::channel(1).0);
-        let mut output = ChangeOutput { key_parts: vec![Some(0)], ops: Vec::new(), page, pages, saw_reinsert: false };
+        let mut output =
+            ChangeOutput { key_parts: vec![Some(0)], ops: Vec::new(), page, pages, doubts: Doubts::default() };
         output.push(&[text(Some("a"))], &[text(Some(operation)), Cell::I64(None), text(joined)]).unwrap();
         let keys = output.page.take().unwrap().rows.columns[0].1.to_text();
         output.ops.into_iter().zip(keys.iter().flatten().map(str::to_owned)).collect()

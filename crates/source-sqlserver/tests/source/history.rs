@@ -92,7 +92,25 @@ async fn with_no_change_tracked_yet() -> (Database, Harness) {
 async fn truncate_is_noticed_when_no_version_shows_it() {
     let (database, harness) = with_no_change_tracked_yet().await;
     database.run(&["TRUNCATE TABLE t", "INSERT INTO t VALUES (3, 30), (4, 40)"]).await;
-    expect(&harness, "3|30; 4|40", Some("")).await;
+    expect(&harness, "3|30; 4|40", Some("row count")).await;
+}
+
+#[tokio::test]
+async fn truncate_is_noticed_when_deletes_would_explain_the_row_count() {
+    let (database, harness) = with_no_change_tracked_yet().await;
+    database
+        .run(&["TRUNCATE TABLE t", "INSERT INTO t VALUES (3, 30), (4, 40), (5, 50)", "DELETE FROM t WHERE id > 3"])
+        .await;
+    expect(&harness, "3|30", Some("TRUNCATE")).await;
+}
+
+#[tokio::test]
+async fn ordinary_first_changes_cost_no_reread() {
+    let (database, harness) = with_no_change_tracked_yet().await;
+    database.run(&["DELETE FROM t WHERE id = 1", "INSERT INTO t VALUES (3, 30)", "UPDATE t SET n = n + 1"]).await;
+    expect(&harness, "2|21; 3|31", None).await;
+    database.run(&["ALTER TABLE t ADD m int"]).await;
+    expect(&harness, "2|21; 3|31", None).await;
 }
 
 #[tokio::test]

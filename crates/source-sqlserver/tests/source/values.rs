@@ -108,6 +108,23 @@ async fn a_seventh_digit_widens_its_column_and_is_not_rounded() {
 }
 
 #[tokio::test]
+async fn a_key_that_has_widened_still_finds_its_rows() {
+    let database = Database::new(true).await;
+    database.track("t", "k datetimeoffset PRIMARY KEY, n int").await;
+    database.run(&["INSERT INTO t VALUES ('2024-01-01T00:00:10.5Z', 1), ('2024-01-01T00:00:20Z', 2)"]).await;
+    let harness = database.synced().await;
+    for change in [
+        "INSERT INTO t VALUES ('2024-01-01T00:00:30.0000001Z', 3)",
+        "DELETE FROM t WHERE n = 1",
+        "UPDATE t SET n = n * 10",
+    ] {
+        database.run(&[change]).await;
+        harness.sync().await;
+    }
+    assert_eq!(harness.rows("SELECT n FROM copy.t ORDER BY k").await, "20; 30");
+}
+
+#[tokio::test]
 async fn large_values_are_whole_and_broken_text_is_announced() {
     let database = Database::new(true).await;
     database.track("t", "id int PRIMARY KEY, a varchar(max), b nvarchar(max), c nvarchar(9), stamp rowversion").await;
