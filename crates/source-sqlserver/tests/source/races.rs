@@ -2,7 +2,7 @@
 
 use driftless_testkit::Harness;
 
-use crate::fixture::{ALL, Database, expect};
+use crate::fixture::{Database, expect};
 
 /// The statements of one poll that has changes to read, each by a word that marks it.
 async fn order_of_calls(allows_snapshot: bool) -> Vec<&'static str> {
@@ -78,18 +78,19 @@ async fn clean_up_between_validation_and_reading_is_caught() {
     expect(&harness, "2|20", Some("no longer keeps")).await;
 }
 
-/// Each goes unnoticed by the statement that follows it, or fails it in a way of its own.
-const RACING_DDL: [(&[&str], &str); 6] = [
-    (&["ALTER TABLE t ALTER COLUMN n varchar(9)"], "1|11; 2|20"),
-    (&["ALTER TABLE t DROP COLUMN n", "ALTER TABLE t ADD n int NOT NULL DEFAULT 7"], "1|7; 2|7"),
-    (&["EXEC sp_rename 't.n', 'm', 'COLUMN'", "ALTER TABLE t ADD n int", "UPDATE t SET n = m + 1"], "1|12; 2|21"),
-    (&["TRUNCATE TABLE t", "INSERT INTO t VALUES (3, 30)"], "3|30"),
-    (&["ALTER TABLE t DISABLE CHANGE_TRACKING", "DELETE FROM t WHERE id = 2"], "1|11"),
-    (&["DROP TABLE t", "CREATE TABLE t (id int PRIMARY KEY, n int)", "INSERT INTO t VALUES (4, 40)"], "4|40"),
+/// Each goes unnoticed by the statement that follows it, or fails it in a way of its own. With each, a column and
+/// the rows that it must hold in the end.
+const RACING_DDL: [(&[&str], &str, &str); 6] = [
+    (&["ALTER TABLE t ALTER COLUMN n varchar(9)"], "n", "1|11; 2|20"),
+    (&["ALTER TABLE t DROP COLUMN n", "ALTER TABLE t ADD n int NOT NULL DEFAULT 7"], "n", "1|7; 2|7"),
+    (&["EXEC sp_rename 't.n', 'm', 'COLUMN'", "ALTER TABLE t ADD n int NOT NULL DEFAULT 7"], "m", "1|11; 2|20"),
+    (&["TRUNCATE TABLE t", "INSERT INTO t VALUES (3, 30)"], "n", "3|30"),
+    (&["ALTER TABLE t DISABLE CHANGE_TRACKING", "DELETE FROM t WHERE id = 2"], "n", "1|11"),
+    (&["DROP TABLE t", "CREATE TABLE t (id int PRIMARY KEY, n int)", "INSERT INTO t VALUES (4, 40)"], "n", "4|40"),
 ];
 
 async fn race(allows_snapshot: bool, statement: &str) {
-    for (ddl, expected) in RACING_DDL {
+    for (ddl, column, expected) in RACING_DDL {
         let database = Database::new(allows_snapshot).await;
         database.track("t", "id int PRIMARY KEY, n int").await;
         database.run(&["INSERT INTO t VALUES (1, 10), (2, 20)"]).await;
@@ -99,9 +100,11 @@ async fn race(allows_snapshot: bool, statement: &str) {
         database.before(statement, ddl);
         harness.sync().await;
         assert!(database.proxy.all_actions_ran());
-        database.run(&["UPDATE t SET n = n"]).await;
+        // Lands any pending column, and writes none of the rows in question.
+        database.run(&["INSERT INTO t (id) VALUES (99)"]).await;
         harness.sync().await;
-        assert_eq!(harness.rows(ALL).await, expected, "{ddl:?}");
+        let found = harness.rows(&format!("SELECT id, {column} FROM copy.t WHERE id < 99 ORDER BY id")).await;
+        assert_eq!(found, expected, "{ddl:?}");
     }
 }
 
