@@ -8,6 +8,7 @@ mod connecting;
 mod drift;
 mod fixture;
 mod history;
+mod pending;
 mod races;
 mod server;
 mod values;
