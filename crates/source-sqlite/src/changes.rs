@@ -118,3 +118,29 @@ fn key_bytes(row: &Row, parts: usize) -> Vec<u8> {
     }
     key
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::survey::tests::{KEYS, plan, tracked};
+
+    #[test]
+    fn changes_are_found_by_index_on_both_sides() {
+        for definition in KEYS {
+            let (connection, objects, table) = tracked(definition);
+            let steps = plan(&connection, &ChangeReader::new(&objects, table, 1..=1, 1).sql);
+            let is_search = |step: &String| step.starts_with("SEARCH") && !step.contains("AUTOMATIC");
+            assert!(steps.len() == 2 && steps.iter().all(is_search), "{definition}: {steps:?}");
+        }
+    }
+
+    #[test]
+    fn each_key_is_sent_once_however_small_the_pages() {
+        let (connection, objects, table) = tracked(KEYS[0]);
+        let writes = "INSERT INTO t VALUES (1, 0), (2, 0), (3, 0); UPDATE t SET b = 1; DELETE FROM t WHERE a = 2";
+        connection.execute_batch(writes).unwrap();
+        let mut reader = ChangeReader::new(&objects, table, 3..=8, 1);
+        let pages = std::iter::from_fn(|| reader.next_page(&connection).unwrap());
+        assert_eq!(pages.flat_map(|page| page.ops).collect::<Vec<_>>(), [Op::Delete, Op::Insert, Op::Update]);
+    }
+}

@@ -105,3 +105,19 @@ impl From<KeyPart> for Value {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::survey::tests::{KEYS, plan, tracked};
+
+    #[test]
+    fn a_page_starts_at_its_cursor_and_never_sorts_the_table() {
+        for definition in KEYS {
+            let (connection, _, table) = tracked(definition);
+            let scan = Scan { columns: table.schema.key.clone(), table, page_bytes: 1 };
+            let steps = plan(&connection, &scan.sql_after(true));
+            assert!(matches!(&steps[..], [step] if step.starts_with("SEARCH")), "{definition}: {steps:?}");
+        }
+    }
+}

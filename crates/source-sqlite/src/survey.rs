@@ -252,3 +252,34 @@ pub fn all<T, All: FromIterator<T>>(
 ) -> Result<All> {
     connection.prepare_cached(sql)?.query_map(parameters, read)?.collect()
 }
+
+#[cfg(test)]
+pub mod tests {
+    use super::*;
+
+    pub const KEYS: [&str; 7] = [
+        "(a integer PRIMARY KEY, b)",
+        "(a int PRIMARY KEY DESC, b)",
+        "(a text COLLATE NOCASE PRIMARY KEY, b)",
+        "(a PRIMARY KEY, b)",
+        "(a text, b real, PRIMARY KEY (b, a)) WITHOUT ROWID",
+        "(a text COLLATE NOCASE, b integer, PRIMARY KEY (a, b))",
+        "(a text, b integer, PRIMARY KEY (a COLLATE NOCASE, b))",
+    ];
+
+    /// A database whose one table, `t`, has its triggers.
+    pub fn tracked(definition: &str) -> (Connection, Objects, Found) {
+        let connection = Connection::open_in_memory().unwrap();
+        connection.execute_batch(&format!("CREATE TABLE t {definition}")).unwrap();
+        let options = Options { name: "src".into(), path: Default::default(), selection: Default::default() };
+        let objects = Objects::of(&options.name);
+        Survey::set_up(&connection, &options, &objects).unwrap();
+        let table = Survey::take(&connection, &options, &objects).unwrap().tables.remove(0);
+        (connection, objects, table)
+    }
+
+    pub fn plan(connection: &Connection, sql: &str) -> Vec<String> {
+        let mut statement = connection.prepare(&format!("EXPLAIN QUERY PLAN {sql}")).unwrap();
+        statement.raw_query().mapped(|row| row.get(3)).map(Result::unwrap).collect()
+    }
+}

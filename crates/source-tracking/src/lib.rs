@@ -14,6 +14,8 @@ mod compare;
 pub mod dialect;
 mod poll;
 mod read;
+#[cfg(test)]
+mod tests;
 
 use async_trait::async_trait;
 use driftless_connector::source::{Capture, Habits, Inspection, Resume, Source};
