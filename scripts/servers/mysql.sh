@@ -1,5 +1,5 @@
 # Starts two MariaDB servers with row binlogs and TLS, unless DRIFTLESS_TEST_MYSQL and DRIFTLESS_TEST_MYSQL_STANDBY name
-# a superuser's URL on two. The tests reset their binlogs. MYSQLD names MySQL's mysqld, to run on that instead.
+# a superuser's URL on two local ones. The tests reset their binlogs. MYSQLD names MySQL's mysqld, to run on that instead.
 # shellcheck shell=bash disable=SC2154
 
 start_mysql() {

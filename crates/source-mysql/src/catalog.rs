@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use driftless_connector::Result;
+use driftless_connector::{Class, Result};
 use driftless_schema::TableName;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 
 use crate::check::filter_against;
-use crate::error::{ACCESS_DENIED, Classify, NO_SUCH_DATABASE, NO_SUCH_TABLE, classify, code};
+use crate::error::{ACCESS_DENIED, Classify, LOCK_WAIT_TIMEOUT, NO_SUCH_DATABASE, NO_SUCH_TABLE, classify, code};
 use crate::log::{Coordinates, Gtids};
 use crate::server::{Server, cell, query};
 use crate::shape::{Cascade, Shape};
@@ -25,6 +25,8 @@ const TABLES_AT_ONCE: usize = 200;
 pub enum Found {
     Shape(Shape),
     Blocked(String),
+    /// DDL holds its lock.
+    Busy,
 }
 
 pub struct Look {
@@ -105,11 +107,12 @@ pub async fn describe(server: &Server, conn: &mut Conn, name: &TableName) -> Res
     match conn.query_first(show_create(name)).await {
         Ok(row) => Ok(row.map(|row| interpret(server, name, &row)).transpose()?.flatten()),
         Err(error) if matches!(code(&error), NO_SUCH_DATABASE | NO_SUCH_TABLE) => Ok(None),
+        Err(error) if code(&error) == LOCK_WAIT_TIMEOUT => Ok(Some(Found::Busy)),
         Err(error) if ACCESS_DENIED.contains(&code(&error)) => {
             Ok(Some(Found::Blocked(format!("the user needs GRANT SELECT ON {}", quote_table(name)))))
         }
         Err(error) => match classify(error) {
-            error if error.class == driftless_connector::Class::Table => Ok(Some(Found::Blocked(error.message))),
+            error if error.class == Class::Table => Ok(Some(Found::Blocked(error.message))),
             error => Err(error.context(format_args!("cannot describe {name}"))),
         },
     }

@@ -83,6 +83,7 @@ pub async fn everything(options: Arc<Options>) -> Result<Vec<Problem>> {
     for (name, found) in &look.tables {
         let shape = match found {
             Found::Shape(shape) => shape,
+            Found::Busy => continue,
             Found::Blocked(why) => {
                 problems.push(Problem::blocking(format!("{name}: {why}")));
                 continue;

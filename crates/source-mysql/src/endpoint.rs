@@ -20,7 +20,7 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 const MAX_PACKET: usize = 1 << 30;
 /// Values read the same whatever the server's defaults, and a busy sink does not make the server hang up.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = 1, \
-    sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, sql_big_selects = 1, lock_wait_timeout = 2, \
+    sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, sql_big_selects = 1, lock_wait_timeout = 1, \
     net_write_timeout = 86400, wait_timeout = 604800; SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
 
 /// Shown without its password.

@@ -19,6 +19,14 @@ pub fn tls_error(error: &mysql_async::Error) -> Option<&rustls::Error> {
     error.get_ref()?.downcast_ref()
 }
 
+/// `None` if the statement gave up waiting behind DDL.
+pub fn unless_locked<T>(result: Result<T, mysql_async::Error>) -> Result<Option<T>> {
+    match result {
+        Err(error) if code(&error) == LOCK_WAIT_TIMEOUT => Ok(None),
+        result => result.map(Some).classify(),
+    }
+}
+
 pub trait Classify<T> {
     fn classify(self) -> Result<T>;
 }

@@ -30,7 +30,8 @@ impl Server {
         let mut conn = options.endpoint.connect().await?;
         let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_id', 'server_uuid', 'log_bin', \
             'binlog_format', 'binlog_row_image', 'binlog_row_value_options', 'binlog_expire_logs_seconds', 'gtid_mode', \
-            'log_slave_updates', 'log_replica_updates', 'lower_case_table_names', 'binlog_storage_engine')";
+            'log_slave_updates', 'log_replica_updates', 'lower_case_table_names', 'binlog_storage_engine', \
+            'sql_generate_invisible_primary_key')";
         let variables: HashMap<String, String> = query(&mut conn, sql).await?.into_iter().collect();
         let variable = |name: &str| variables.get(name).map_or("", String::as_str);
         let is_mariadb = variable("version").contains("MariaDB");
@@ -44,6 +45,10 @@ impl Server {
             false => "SET max_execution_time = 0",
         };
         conn.query_drop(unlimited).await.classify()?;
+        if variables.contains_key("sql_generate_invisible_primary_key") {
+            // Such a key is the first column of every row in the log.
+            conn.query_drop("SET show_gipk_in_create_table_and_information_schema = ON").await.classify()?;
+        }
         Ok((Self { options, dialect, identity, version, variables }, conn))
     }
 

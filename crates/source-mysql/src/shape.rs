@@ -162,7 +162,8 @@ impl Field {
     pub fn keeps_values_as(&self, next: &Self) -> bool {
         self.kind.keeps_values_as(&next.kind)
             && self.charset == next.charset
-            && (next.nullable || !self.nullable)
+            // A server's settings can make a TIMESTAMP NOT NULL unasked.
+            && (next.nullable && !matches!(next.kind, Kind::Timestamp(_)) || !self.nullable)
             && (self.auto_increment || !next.auto_increment)
             && !next.generated
     }

@@ -89,11 +89,16 @@ impl Dump {
         let is_contents = !event.footer().get_checksum_enabled();
         let is_compressed = event.header().event_type_raw() == COMPRESSED_TRANSACTION;
         // The driver yields nothing in place of what it could not decompress.
-        if std::mem::replace(&mut self.awaits_contents, is_compressed) && !is_contents {
-            return Err(Error::transient(format!("the transaction before {} cannot be decompressed", self.at)));
+        let lacks_contents = std::mem::replace(&mut self.awaits_contents, is_compressed) && !is_contents;
+        if !is_contents && !passes_checksum(&event) {
+            self.at.offset += u64::from(event.header().event_size());
+            return Ok(Event::Hole(format!("the binlog event before {} fails its checksum", self.at)));
         }
         if !is_contents {
             self.advance(&event)?;
+        }
+        if lacks_contents {
+            return Ok(Event::Hole(format!("a transaction before {} cannot be decompressed", self.at)));
         }
         self.logged_at = DateTime::from_timestamp(event.header().timestamp().into(), 0).unwrap_or_default();
         Ok(event::parse(&event, &self.dialect))
@@ -111,13 +116,7 @@ impl Dump {
 
     fn advance(&mut self, event: &Framed) -> Result<()> {
         let header = event.header();
-        let kind = header.event_type_raw();
-        let expected =
-            event.checksum().filter(|_| kind != FORMAT_DESCRIPTION && kind != ROTATE).map(u32::from_le_bytes);
-        if expected.is_some_and(|sum| sum != event.calc_checksum(BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32)) {
-            return Err(Error::transient(format!("the binlog event at {} fails its checksum", self.at)));
-        }
-        match kind {
+        match header.event_type_raw() {
             ROTATE => {
                 let mut body = Reader(without_checksum(event));
                 let offset = body.int(8).unwrap_or_default();
@@ -136,6 +135,13 @@ impl Dump {
         }
         Ok(())
     }
+}
+
+/// The server rewrites a file's first events as it sends them, so those are not checked.
+fn passes_checksum(event: &Framed) -> bool {
+    let is_exempt = matches!(event.header().event_type_raw(), FORMAT_DESCRIPTION | ROTATE);
+    let expected = event.checksum().filter(|_| !is_exempt).map(u32::from_le_bytes);
+    expected.is_none_or(|sum| sum == event.calc_checksum(BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32))
 }
 
 /// A rotation comes before the event that says whether there are checksums, so the driver may have left one on.

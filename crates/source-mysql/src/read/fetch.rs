@@ -8,7 +8,7 @@ use mysql_async::{Conn, Value};
 
 use super::Reader;
 use super::select::{Gathered, Select, literal};
-use crate::error::Classify;
+use crate::error::{Classify, unless_locked};
 use crate::server::cell;
 use crate::shape::Kind;
 use crate::sql::quote;
@@ -48,7 +48,7 @@ async fn cells(
         // The server says which key each row has, since only it knows which spellings are equal.
         let part = |(index, condition)| format!("SELECT {columns}, {index} FROM {} WHERE {condition}", select.table);
         let sql = group.iter().enumerate().map(part).collect::<Vec<_>>().join(" UNION ALL ");
-        let mut result = conn.exec_iter(sql, ()).await.classify()?;
+        let Some(mut result) = unless_locked(conn.exec_iter(sql, ()).await)? else { return Ok(None) };
         let (mut rows, mut bytes) = (vec![None; group.len()], gathered.bytes);
         while let Some(row) = result.next().await.classify()? {
             let sizes = (0..row.len())

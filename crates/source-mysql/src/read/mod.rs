@@ -13,7 +13,7 @@ mod snapshot;
 mod visibility;
 
 use driftless_connector::source::{Chunk, Extent, ReadOutcome, ReadRequest};
-use driftless_connector::{Class, Result};
+use driftless_connector::{Class, Error, Result};
 use driftless_schema::TableName;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
@@ -21,6 +21,7 @@ pub use scout::Scout;
 use select::Select;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
+pub use visibility::await_commits;
 
 use crate::catalog::{self, Found};
 use crate::error::Classify;
@@ -29,7 +30,8 @@ use crate::server::Server;
 use crate::shape::Shape;
 use crate::stream::Place;
 
-const REDEFINED: &str = "its definition is changing";
+pub const REDEFINED: &str = "its definition is changing, or it is locked";
+pub const CONTENDED: &str = "it must be locked for an instant, and a long transaction is writing to it";
 
 pub enum Reading {
     Outcome(ReadOutcome),
@@ -111,7 +113,7 @@ impl Reader<'_> {
             }
             (Err(error), None) if error.class == Class::Table && self.explains_failure(name, &shape).await? => false,
             (Err(error), _) => return Err(error),
-            (Ok(_), Some(_)) => return deferred("the read was given up"),
+            (Ok(_), Some(_)) => return Err(Error::transient("the read was cut short")),
         };
         match (is_done, has_sent) {
             (true, _) => Ok(Reading::Outcome(ReadOutcome::Finished { position: None })),

@@ -8,7 +8,8 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::select::{Gathered, Select, literal};
-use crate::error::Classify;
+use crate::error::{Classify, unless_locked};
+use crate::shape::Field;
 
 const CHUNK_BYTES: usize = 4 << 20;
 /// Later pages have as many rows as fit a chunk.
@@ -30,9 +31,8 @@ pub async fn pages(
     loop {
         let (sql, places) = select.page(&after, limit);
         let key_of = |row: &Row| {
-            let part = |(part, place): (&crate::shape::Field, &usize)| {
-                literal(&part.kind, row.as_ref(*place).unwrap_or(&Value::NULL))
-            };
+            let part =
+                |(part, place): (&Field, &usize)| literal(&part.kind, row.as_ref(*place).unwrap_or(&Value::NULL));
             select.key.iter().zip(&places).map(part).collect()
         };
         let Some((rows, bytes, last)) = run(conn, select, sql, key_of, &out).await? else { return Ok(false) };
@@ -47,7 +47,7 @@ pub async fn all(conn: &mut Conn, select: &Select, out: mpsc::Sender<Page>) -> R
     Ok(run(conn, select, select.all(), |_| Vec::new(), &out).await?.is_some())
 }
 
-/// Gives the rows and bytes that were sent and the last row's key, or `None` if no more are wanted.
+/// Gives the rows and bytes that were sent and the last row's key, or `None` if DDL is in the way or no more are wanted.
 async fn run(
     conn: &mut Conn,
     select: &Select,
@@ -55,7 +55,7 @@ async fn run(
     key_of: impl Fn(&Row) -> Vec<String>,
     out: &mpsc::Sender<Page>,
 ) -> Result<Option<(usize, usize, Vec<String>)>> {
-    let mut result = conn.exec_iter(sql, ()).await.classify()?;
+    let Some(mut result) = unless_locked(conn.exec_iter(sql, ()).await)? else { return Ok(None) };
     let (mut gathered, mut sent) = (Gathered::new(select), (0, 0, Vec::new()));
     let mut next = result.next().await.classify()?;
     while let Some(row) = next {

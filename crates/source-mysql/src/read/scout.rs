@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use driftless_connector::Result;
+use driftless_connector::{Error, Result};
 use driftless_schema::TableName;
 
 use crate::log::{Coordinates, Dump, Event, TableMap};
@@ -42,6 +42,7 @@ impl Scout {
                 Event::Query(query) => {
                     self.redefined.extend(query.statement.redefines().into_iter().map(|name| (name, dump.at.clone())));
                 }
+                Event::Hole(why) => return Err(Error::transient(why)),
                 _ => {}
             }
         }

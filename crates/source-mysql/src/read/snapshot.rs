@@ -11,8 +11,8 @@ use mysql_async::prelude::Queryable;
 
 use super::select::Select;
 use super::visibility::mariadb_snapshot;
-use super::{REDEFINED, Reader};
-use crate::error::{ACCESS_DENIED, Classify, LOCK_WAIT_TIMEOUT, NO_SUCH_TABLE, classify, code};
+use super::{CONTENDED, REDEFINED, Reader};
+use crate::error::{ACCESS_DENIED, Classify, LOCK_WAIT_TIMEOUT, NO_SUCH_TABLE, classify, code, unless_locked};
 use crate::log::Coordinates;
 
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
@@ -30,11 +30,11 @@ impl Reader<'_> {
             deferred => return Ok(deferred),
         };
         // From here on the transaction holds DDL off.
-        match conn.query_drop(format!("{} LIMIT 0", select.all())).await.classify() {
+        match unless_locked(conn.query_drop(format!("{} LIMIT 0", select.all())).await) {
             Err(error) if error.class != Class::Table || !self.explains_failure(name, &select.shape).await? => {
                 Err(error)
             }
-            Ok(()) if !self.is_redefined(name, &select.shape).await? => Ok(Ok(at)),
+            Ok(Some(())) if !self.is_redefined(name, &select.shape).await? => Ok(Ok(at)),
             _ => Ok(Err(REDEFINED.into())),
         }
     }
@@ -78,7 +78,7 @@ impl Reader<'_> {
 async fn lock(conn: &mut Conn, table: &str) -> Result<Result<(), String>> {
     let Err(error) = conn.query_drop(format!("LOCK TABLES {table} READ")).await else { return Ok(Ok(())) };
     Ok(Err(match code(&error) {
-        LOCK_WAIT_TIMEOUT => "a long transaction is writing to it".into(),
+        LOCK_WAIT_TIMEOUT => CONTENDED.into(),
         NO_SUCH_TABLE => REDEFINED.into(),
         denied if ACCESS_DENIED.contains(&denied) => {
             "it must be read under one snapshot, for which the user needs GRANT LOCK TABLES on its database".into()

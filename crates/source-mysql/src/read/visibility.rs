@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Reader;
 use crate::log::Coordinates;
-use crate::server::{query, query_one};
+use crate::server::{Server, query, query_one};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(2);
@@ -19,22 +19,14 @@ impl Reader<'_> {
     /// Says whether all up to the stream's place became visible in time.
     pub(super) async fn await_visibility(&mut self) -> Result<bool> {
         let Some((_, place)) = self.scout else { return Ok(true) };
+        let is_mariadb = self.server.dialect.is_mariadb;
         let deadline = Instant::now() + PATIENCE;
-        let mut committing: Option<BTreeSet<u64>> = None;
         while Instant::now() < deadline {
             let is_visible = match &place.gtids {
-                _ if self.server.dialect.is_mariadb => mariadb_snapshot(self.control).await? >= place.at,
+                _ if is_mariadb => mariadb_snapshot(self.control).await? >= place.at,
                 Some(gtids) => gtids
                     .are_within(&query_one::<String>(self.control, "SELECT @@GLOBAL.gtid_executed").await?, false)?,
-                None => {
-                    // Each session that was committing at first must be seen doing something else.
-                    let sql = "SELECT id FROM information_schema.processlist \
-                        WHERE state = 'waiting for handler commit' OR state LIKE 'Waiting for semi-sync ACK%'";
-                    let now: BTreeSet<u64> = query(self.control, sql).await?.into_iter().collect();
-                    let still = committing.get_or_insert_with(|| now.clone());
-                    still.retain(|session| now.contains(session));
-                    still.is_empty()
-                }
+                None => return await_commits(self.server, self.control).await,
             };
             if is_visible {
                 return Ok(true);
@@ -43,6 +35,28 @@ impl Reader<'_> {
         }
         Ok(false)
     }
+}
+
+/// Says whether the commits that MySQL now has under way ended in time.
+pub async fn await_commits(server: &Server, conn: &mut Conn) -> Result<bool> {
+    let deadline = Instant::now() + PATIENCE;
+    let mut waiting = committing(server, conn).await?;
+    while !waiting.is_empty() && Instant::now() < deadline {
+        sleep(POLL).await;
+        waiting = &waiting & &committing(server, conn).await?;
+    }
+    Ok(waiting.is_empty())
+}
+
+/// Their GTIDs or, with none, their sessions.
+async fn committing(server: &Server, conn: &mut Conn) -> Result<BTreeSet<String>> {
+    if server.has_gtids() {
+        let owned: String = query_one(conn, "SELECT @@GLOBAL.gtid_owned").await?;
+        return Ok(owned.split([',', ':']).filter(|part| part.contains('#')).map(str::to_owned).collect());
+    }
+    let sql = "SELECT id FROM information_schema.processlist \
+        WHERE state = 'waiting for handler commit' OR state LIKE 'Waiting for semi-sync ACK%'";
+    Ok(query(conn, sql).await?.into_iter().collect())
 }
 
 /// The end of what the session's snapshot shows or, with none, of what a new one would.

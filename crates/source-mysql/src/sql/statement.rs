@@ -110,6 +110,10 @@ fn statement(mut cursor: Cursor) -> Option<Statement> {
             names.insert(cursor.table_name()?);
             Statement::Write(names)
         }
+        // MariaDB's ANALYZE runs the statement that it explains.
+        "analyze" if cursor.sees_any(&["format", "insert", "replace", "update", "delete"]) => {
+            Statement::Write(mentions(whole, |_| true))
+        }
         "update" | "delete" | "load" | "select" | "do" | "call" | "with" | "repair" => {
             Statement::Write(mentions(whole, |_| true))
         }

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use driftless_connector::Result;
+use driftless_connector::{Error, Result};
 use driftless_schema::{TableId, TableName};
 use mysql_async::Conn;
 use serde::{Deserialize, Serialize};
 
 use crate::log::{Coordinates, Dump, Gtids, Start};
+use crate::read::await_commits;
 use crate::server::{Server, query_one};
 use crate::shape::Shape;
 use crate::sql::text_literal;
@@ -49,7 +50,11 @@ impl Place {
     pub async fn now(server: &Server, conn: &mut Conn) -> Result<(Self, Dump)> {
         let mut gtids = server.executed(conn).await?;
         let at = server.binlog_end(conn).await?;
-        // MySQL's may lag as well, and are made whole at the first barrier.
+        // The stream will never see the GTIDs of what is logged by now, so a read could not wait for them. They are added
+        // at the first barrier.
+        if !server.dialect.is_mariadb && !await_commits(server, conn).await? {
+            return Err(Error::transient("commits that the binlog has are not yet visible to queries"));
+        }
         if server.dialect.is_mariadb && gtids != server.executed(conn).await? {
             let sql = format!("SELECT BINLOG_GTID_POS({}, {})", text_literal(at.file.as_bytes()), at.offset);
             gtids = Gtids::parse(&query_one::<Option<String>>(conn, &sql).await?.unwrap_or_default(), true)?;
@@ -66,11 +71,10 @@ impl Place {
     pub async fn resume(&mut self, server: &Server, conn: &mut Conn) -> Result<Result<Dump, String>> {
         let is_same_server = self.server.as_ref() == Some(&server.identity);
         self.gtids = self.gtids.take().filter(|_| server.has_gtids());
-        if let Some(gtids) = &self.gtids {
+        if let Some(gtids) = self.gtids.as_ref().filter(|_| !is_same_server) {
             let is_mariadb = server.dialect.is_mariadb;
             let sql = format!("SELECT @@GLOBAL.{}", if is_mariadb { "gtid_binlog_state" } else { "gtid_executed" });
-            // MySQL sends a transaction a moment before it counts it as executed.
-            if !is_same_server && !gtids.are_within(&query_one::<String>(conn, &sql).await?, is_mariadb)? {
+            if !gtids.are_within(&query_one::<String>(conn, &sql).await?, is_mariadb)? {
                 return Ok(Err("another server is behind the address, and lacks transactions of the last one".into()));
             }
         }

@@ -26,7 +26,7 @@ use transactions::Transactions;
 
 use crate::catalog::{self, Look};
 use crate::log::{Dump, Event};
-use crate::read::{Reader, Reading, Scout};
+use crate::read::{CONTENDED, REDEFINED, Reader, Reading, Scout};
 use crate::server::Server;
 use crate::sql::covers;
 
@@ -35,6 +35,8 @@ const QUIET: Duration = Duration::from_millis(20);
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 /// A stream that moves no closer to its barrier for this long is in a log that was reset under it.
 const STALL: Duration = Duration::from_secs(120);
+/// Writers queue behind a wait for a lock, so one that ran out is not tried again for this long.
+const LOCK_REST: Duration = Duration::from_secs(15);
 /// How often one refresh looks, while DDL keeps racing the look of a table that has no shape.
 const MOST_LOOKS: usize = 4;
 
@@ -58,6 +60,8 @@ pub struct Stream {
     /// The tables under a read, and whether that has finished. Reporting one stale would start its read over, so under
     /// steady cascades it would never end: what is owed waits for the barrier after the one that settles the read.
     being_read: HashMap<TableId, bool>,
+    /// When the wait for each table's lock last ran out.
+    contended: HashMap<TableId, Instant>,
     /// The file of the last position given out.
     reported_file: String,
 }
@@ -90,8 +94,20 @@ impl Stream {
         let (server, reported_file) = (Arc::new(server), place.at.file.clone());
         let (batch_bytes, log) =
             (resume.batch_bytes, Transactions::new(server.clone(), tracker, place, resume.batch_bytes));
-        let (spare, scout, barrier, being_read) = Default::default();
-        Ok(Self { server, control, spare, dump, scout, log, barrier, batch_bytes, being_read, reported_file })
+        let (spare, scout, barrier, being_read, contended) = Default::default();
+        Ok(Self {
+            server,
+            control,
+            spare,
+            dump,
+            scout,
+            log,
+            barrier,
+            batch_bytes,
+            being_read,
+            contended,
+            reported_file,
+        })
     }
 
     fn position(&self) -> Position {
@@ -128,10 +144,7 @@ impl Stream {
     async fn reach_barrier(&mut self) -> Result<bool> {
         let is_reached = |barrier: &mut Barrier| self.log.is_between() && self.log.place.at >= barrier.look.ended;
         let Some(Barrier { look, raced, looks }) = self.barrier.take_if(is_reached) else { return Ok(false) };
-        // A name that the look asked for and that was renamed out of the selection since is not taken up.
-        let mut found = look.tables;
-        found.retain(|name, _| self.server.selects(name));
-        if self.log.tracker.reconcile(found, |name| covers(&raced, name)) && looks < MOST_LOOKS {
+        if self.log.tracker.reconcile(look.tables, |name| covers(&raced, name)) && looks < MOST_LOOKS {
             return self.look(looks + 1).await.map(|()| false);
         }
         let place = &mut self.log.place;
@@ -236,7 +249,11 @@ impl Capture for Stream {
     async fn read(&mut self, request: ReadRequest, chunks: mpsc::Sender<Chunk>) -> Result<ReadOutcome> {
         let table = request.table.id.clone();
         if !self.log.tracker.is_current(&request.table) {
-            return Ok(ReadOutcome::Deferred("its definition is changing".into()));
+            return Ok(ReadOutcome::Deferred(REDEFINED.into()));
+        }
+        self.contended.retain(|_, since| since.elapsed() < LOCK_REST);
+        if self.contended.contains_key(&table) {
+            return Ok(ReadOutcome::Deferred(CONTENDED.into()));
         }
         let outcome = match self.reader().read(request, chunks).await? {
             Reading::Outcome(outcome) => outcome,
@@ -245,8 +262,9 @@ impl Capture for Stream {
                 ReadOutcome::Finished { position: Some(self.position()) }
             }
         };
-        if !matches!(outcome, ReadOutcome::Deferred(_)) {
-            self.being_read.insert(table, matches!(outcome, ReadOutcome::Finished { .. }));
+        match &outcome {
+            ReadOutcome::Deferred(why) => self.contended.extend((why == CONTENDED).then(|| (table, Instant::now()))),
+            outcome => drop(self.being_read.insert(table, matches!(outcome, ReadOutcome::Finished { .. }))),
         }
         Ok(outcome)
     }

@@ -53,6 +53,7 @@ impl Tracker {
                 tracker.retire(&schema.name, Item::Excluded);
             }
         }
+        tracker.relink(Vec::new());
         Ok(tracker)
     }
 
@@ -212,6 +213,8 @@ impl Tracker {
         let earlier = known.map(|table| table.shape.clone()).unwrap_or_default();
         let (shape, blocked) = match found {
             Found::Shape(shape) => (shape.inherit_ids(&earlier), None),
+            Found::Busy if known.is_some() => return,
+            Found::Busy => (earlier.clone(), Some("DDL holds an exclusive lock on it".into())),
             Found::Blocked(why) => (earlier.clone(), Some(why)),
         };
         let new_id = || TableId(format!("{name}@{}", Utc::now().timestamp_micros()));

@@ -81,7 +81,7 @@ impl Transactions {
             Event::XaPrepare { commits: false } => self.prepare(),
             Event::Hole(why) => {
                 self.tracker.gap(why);
-                self.open.take_if(|open| !open.has_begun);
+                self.end();
             }
             Event::Nothing => {}
         }

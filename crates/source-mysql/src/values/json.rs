@@ -31,7 +31,7 @@ fn write_value(out: &mut Vec<u8>, tag: u8, value: &[u8], depth: usize) -> Option
 }
 
 fn write_container(out: &mut Vec<u8>, tag: u8, body: &[u8], depth: usize) -> Option<()> {
-    let (is_object, width) = (tag < 2, if tag % 2 == 0 { 2 } else { 4 });
+    let (is_object, width) = (tag < 2, if tag.is_multiple_of(2) { 2 } else { 4 });
     let mut keys = Reader(body);
     let count = keys.int(width)? as usize;
     keys.int(width)?;

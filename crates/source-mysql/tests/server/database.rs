@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use driftless_connector::Selection;
@@ -110,7 +110,9 @@ impl Database {
     /// MariaDB would refuse a reset while the last run's reader lingers.
     pub async fn await_no_readers(&self) {
         let sql = "SELECT count(*) FROM information_schema.processlist WHERE command LIKE 'Binlog Dump%'";
+        let deadline = Instant::now() + Duration::from_secs(30);
         while self.rows(sql).await != "0" {
+            assert!(Instant::now() < deadline, "a test that failed has left a replica running");
             tokio::time::sleep(POLL).await;
         }
     }

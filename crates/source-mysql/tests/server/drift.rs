@@ -1,6 +1,7 @@
 //! DDL in the log.
 
 use driftless_engine::Kind;
+use driftless_testkit::source_suite::SourceFixture;
 
 use crate::database::{Database, resyncs};
 
@@ -13,7 +14,8 @@ async fn rows_between_statements_are_read_with_the_shape_of_their_time() {
     let backlog = "ALTER TABLE t CHANGE a b int AFTER id, CHANGE b a varchar(9) FIRST; INSERT INTO t VALUES ('z', 3, 30);
         ALTER TABLE t ADD c decimal(5,2) NOT NULL DEFAULT -4 AFTER a, ADD d char(3) DEFAULT 'USD' FIRST, ADD e int;
         UPDATE t SET e = 7 WHERE id = 1; ALTER TABLE t DROP e, MODIFY b bigint; INSERT INTO t (id, b) VALUES (4, 1 << 40)";
-    database.change(&harness, backlog).await;
+    let in_two_phases = if database.version >= (10, 8, 0) { "SET binlog_alter_two_phase = ON" } else { "DO 0" };
+    database.change(&harness, &format!("{in_two_phases}; {backlog}")).await;
     database.assert_equal(&harness, "id, a, b, c, d", "t").await;
     assert_eq!(harness.rows("SELECT e FROM copy.t WHERE id = 1").await, "7");
     assert_eq!((resyncs(&harness).len(), harness.events(Kind::BackfillDone).len()), (0, 0));
@@ -168,4 +170,17 @@ async fn a_table_made_by_a_select_is_loaded() {
     database.assert_equal(&harness, "id, a, b", "t").await;
     database.assert_equal(&harness, "id, a, b", "u").await;
     assert_eq!(resyncs(&harness), [""; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_the_log_cannot_follow_is_copied() {
+    let database = Database::create().await;
+    let merged = "ENGINE = MyISAM; CREATE TABLE u (id int PRIMARY KEY, a int) ENGINE = MERGE UNION = (t)";
+    let kind = database.either("WITH SYSTEM VERSIONING", merged);
+    let harness = database
+        .load(&format!("CREATE TABLE t (id int PRIMARY KEY, a int) {kind}; INSERT INTO t VALUES (1, 1), (2, 2)"))
+        .await;
+    database.change(&harness, "UPDATE t SET a = 3; DELETE FROM t WHERE id = 1").await;
+    database.assert_equal(&harness, "id, a", database.either("t", "u")).await;
+    assert!(harness.events(Kind::LoadWarning)[0].message.contains("copied whole"));
 }

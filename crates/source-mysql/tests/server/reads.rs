@@ -11,16 +11,24 @@ use driftless_testkit::source_suite::SourceFixture;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use crate::database::{Database, resyncs};
+use crate::database::{Database, connect, execute, resyncs};
 
-/// A capture at its first barrier, and the tables that it reported.
-async fn open(database: &Database) -> (Box<dyn Capture>, Vec<TableSchema>) {
-    let mut capture =
-        database.source().open(Resume { position: None, tables: Vec::new(), batch_bytes: 1 << 20 }).await.unwrap();
+fn from_scratch() -> Resume {
+    Resume { position: None, tables: Vec::new(), batch_bytes: 1 << 20 }
+}
+
+async fn first_tables(capture: &mut dyn Capture) -> Vec<TableSchema> {
     capture.refresh().await.unwrap();
     let items = capture.next(Instant::now()).await.unwrap().items;
     let schema = |item| if let Item::Schema { schema, .. } = item { Some(schema) } else { None };
-    (capture, items.into_iter().filter_map(schema).collect())
+    items.into_iter().filter_map(schema).collect()
+}
+
+/// A capture at its first barrier, and the tables that it reported.
+async fn open(database: &Database) -> (Box<dyn Capture>, Vec<TableSchema>) {
+    let mut capture = database.source().open(from_scratch()).await.unwrap();
+    let tables = first_tables(&mut *capture).await;
+    (capture, tables)
 }
 
 /// One page, as the text of its first column.
@@ -124,4 +132,46 @@ async fn a_table_with_no_key_is_loaded_exactly_while_it_is_written() {
         database.assert_equal(&harness, "a, b", "t").await;
         assert_eq!(resyncs(&harness), [""; 0]);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_read_gives_way_to_a_lock() {
+    let database = Database::create().await;
+    database.execute("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)").await;
+    let (mut capture, tables) = open(&database).await;
+    database.execute("LOCK TABLES t WRITE").await;
+    assert!(matches!(page(&mut *capture, &tables[0], None).await.1, ReadOutcome::Deferred(_)));
+    database.execute("UNLOCK TABLES").await;
+    assert_eq!(page(&mut *capture, &tables[0], None).await.0, ["1"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_read_waits_for_a_commit_that_is_logged_and_not_yet_visible() {
+    let database = Database::alone().await;
+    database.execute("CREATE TABLE t (id int PRIMARY KEY)").await;
+    let (mut capture, tables) = open(&database).await;
+    let role = database.either("GLOBAL rpl_semi_sync_master", "GLOBAL rpl_semi_sync_source");
+    let install = database.either("DO 0", "INSTALL PLUGIN rpl_semi_sync_source SONAME 'semisync_source.so'");
+    let hold_commits = format!("SET {role}_wait_point = AFTER_SYNC, {role}_timeout = 600000, {role}_enabled = ON");
+    database.execute(&format!("{install}; {hold_commits}")).await;
+    let mut writer = connect(&database.url).await;
+    let read = async {
+        let sql = "SELECT count(*) FROM information_schema.processlist WHERE state LIKE 'Waiting for semi-sync%'";
+        driftless_testkit::eventually(async || database.rows(sql).await, "1").await;
+        capture.refresh().await.unwrap();
+        capture.next(Instant::now()).await.unwrap();
+        let mut waited = vec![matches!(page(&mut *capture, &tables[0], None).await.1, ReadOutcome::Deferred(_))];
+        // A stream that starts now has no change to replay over its read.
+        waited.push(match database.source().open(from_scratch()).await {
+            Ok(mut late) => {
+                let tables = first_tables(&mut *late).await;
+                matches!(page(&mut *late, &tables[0], None).await.1, ReadOutcome::Deferred(_))
+            }
+            Err(error) => error.message.contains("not yet visible"),
+        });
+        database.execute(&format!("SET {role}_enabled = OFF")).await;
+        waited
+    };
+    assert_eq!(tokio::join!(execute(&mut writer, "INSERT INTO t VALUES (1)"), read).1, [true, true]);
+    assert_eq!(page(&mut *capture, &tables[0], None).await.0, ["1"]);
 }

@@ -1,5 +1,9 @@
 //! Resuming: across files, after a reset, and on another server.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
 use driftless_connector::Selection;
 use driftless_testkit::source_suite::SourceFixture;
 use driftless_testkit::{eventually, required_variable};
@@ -32,6 +36,20 @@ async fn a_reset_binlog_that_has_grown_past_the_position_is_a_gap() {
     database.await_no_readers().await;
     let writes = "INSERT INTO t VALUES (2, 2);".repeat(20);
     database.change(&harness, &format!("DELETE FROM t; {}; {writes}", database.reset_binlog())).await;
+    database.assert_equal(&harness, "a, b", "t").await;
+    assert_eq!(resyncs(&harness), ["all"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_damaged_event_is_a_gap() {
+    let database = Database::alone().await;
+    let harness = database.load("FLUSH BINARY LOGS; CREATE TABLE t (a int, b text)").await;
+    database.execute("INSERT INTO t VALUES (1, 'intact')").await;
+    let (base, file) = (database.rows("SELECT @@log_bin_basename").await, database.binlog_files().await.pop().unwrap());
+    let path = Path::new(&base).with_file_name(file);
+    let offset = std::fs::read(&path).unwrap().windows(6).rposition(|bytes| bytes == b"intact").unwrap();
+    File::options().write(true).open(path).unwrap().write_all_at(b"broken", offset as u64).unwrap();
+    database.change(&harness, "INSERT INTO t VALUES (2, 'later')").await;
     database.assert_equal(&harness, "a, b", "t").await;
     assert_eq!(resyncs(&harness), ["all"]);
 }

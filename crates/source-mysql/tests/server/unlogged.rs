@@ -91,21 +91,40 @@ async fn compressed_events_and_partial_json_are_read() {
 #[tokio::test(flavor = "multi_thread")]
 async fn rows_that_were_logged_and_rolled_back_leave_nothing() {
     let database = Database::alone().await;
-    let harness =
-        database.load(&format!("{TABLES}; CREATE TABLE plain (id int PRIMARY KEY, n int) ENGINE = MyISAM")).await;
-    let transaction = "BEGIN; INSERT INTO t (id) VALUES (4); SAVEPOINT s; INSERT INTO t (id) VALUES (5);
-        INSERT INTO plain VALUES (1, 1); ROLLBACK TO s; INSERT INTO t (id) VALUES (6); COMMIT";
-    database.change(&harness, transaction).await;
+    // With GTIDs, MySQL would refuse these transactions. So this also runs it without them.
+    let without_gtids = "SET GLOBAL gtid_mode = ON_PERMISSIVE; SET GLOBAL gtid_mode = OFF_PERMISSIVE;
+        SET GLOBAL gtid_mode = OFF; SET GLOBAL enforce_gtid_consistency = OFF";
+    let with_gtids = "SET GLOBAL enforce_gtid_consistency = ON; SET GLOBAL gtid_mode = OFF_PERMISSIVE;
+        SET GLOBAL gtid_mode = ON_PERMISSIVE; SET GLOBAL gtid_mode = ON";
+    database.execute(database.either("DO 0", without_gtids)).await;
+    let mut harness = database.load(&format!("{TABLES}; CREATE TABLE plain (a int, b int) ENGINE = MyISAM")).await;
+    let first_file = database.binlog_files().await.pop().unwrap();
+    // MariaDB logs a rollback, and all that it undoes, once a transaction has done what cannot be undone.
+    let lasting = "INSERT INTO plain VALUES (1, 1)";
+    let undone = |write: &str| format!("SAVEPOINT s; {write}; {lasting}; ROLLBACK TO s");
+    let small = undone("INSERT INTO t (id) VALUES (5)");
+    database
+        .change(
+            &harness,
+            &format!("BEGIN; INSERT INTO t (id) VALUES (4); {small}; INSERT INTO t (id) VALUES (6); COMMIT"),
+        )
+        .await;
     assert_eq!(harness.rows("SELECT id FROM copy.t ORDER BY id").await, "1; 2; 3; 4; 6");
-    database.assert_equal(&harness, "id, n", "plain").await;
     assert_eq!(resyncs(&harness), [""; 0]);
 
-    let mut harness = harness;
+    // This sink's batches are too small to hold the transaction.
     harness.sink = Arc::new(FaultySink::new(harness.sink.clone(), 1, u32::MAX));
-    let large = "BEGIN; DELETE FROM t WHERE id = 4; SAVEPOINT s; UPDATE t SET note = repeat('x', 60000); DELETE FROM plain; ROLLBACK TO s; COMMIT";
-    database.change(&harness, large).await;
+    let large = undone("UPDATE t SET note = repeat('x', 60000)");
+    database.change(&harness, &format!("BEGIN; DELETE FROM t WHERE id = 4; {large}; COMMIT")).await;
+    database.change(&harness, &format!("{}; INSERT INTO t (id) VALUES (7)", database.either("DO 0", with_gtids))).await;
+    database.assert_equal(&harness, "a, b", "plain").await;
     database.assert_equal(&harness, "id, n, note", "t").await;
-    assert_eq!(resyncs(&harness), ["t"]);
+    let mut events = String::new();
+    for file in database.binlog_files().await.iter().skip_while(|file| **file != first_file) {
+        events += &database.rows(&format!("SHOW BINLOG EVENTS IN '{file}'")).await;
+    }
+    assert_eq!(events.contains("ROLLBACK TO"), database.is_mariadb);
+    assert_eq!(resyncs(&harness).concat(), database.either("t", ""));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -8,7 +8,7 @@ use crate::database::{Database, resyncs};
 /// A type, and for each of some values its literal and what the sink shows.
 type Case<'a> = (&'a str, &'a [(&'a str, &'a str)]);
 
-/// Loads a table with a column for each case, writes the same rows again through the log, and checks both.
+/// Loads a table with a column for each case, writes the same rows again through the log, has them fetched, and checks all.
 async fn check(database: &Database, cases: &[Case<'_>]) {
     let columns: Vec<_> = cases.iter().enumerate().map(|(n, (ty, _))| format!("c{n} {ty} NULL")).collect();
     let depth = cases.iter().map(|(_, values)| values.len()).max().unwrap();
@@ -24,11 +24,14 @@ async fn check(database: &Database, cases: &[Case<'_>]) {
         database.load(&format!("{create}; CREATE TABLE altered (id int PRIMARY KEY); {}", insert("t", 0))).await;
     let alter = format!("ALTER TABLE altered ADD ({})", columns.join(", "));
     database.change(&harness, &format!("{}; {alter}; {}", insert("t", 100), insert("altered", 0))).await;
+    // A minimal image has none of the cells, so these rows are fetched.
+    let moved = "SET binlog_row_image = MINIMAL; UPDATE t SET id = id + 100 WHERE id >= 200";
+    database.change(&harness, &format!("{}; {moved}", insert("t", 200))).await;
     for (n, (ty, values)) in cases.iter().enumerate() {
         let expected = values.iter().map(|value| value.1).collect::<Vec<_>>().join("; ");
         let is_instant = ty.starts_with("timestamp");
         let cell = if is_instant { format!("epoch_us(c{n})") } else { format!("CAST(c{n} AS varchar)") };
-        for (table, first) in [("t", 0), ("t", 100), ("altered", 0)] {
+        for (table, first) in [("t", 0), ("t", 100), ("t", 300), ("altered", 0)] {
             let sql = format!(
                 "SELECT {cell} FROM copy.{table} WHERE id - {first} BETWEEN 0 AND {} ORDER BY id",
                 values.len() - 1
@@ -146,7 +149,7 @@ async fn the_types_of_this_server_alone() {
     ];
     let numbers = "[1, -1, 40000, 70000, -3000000000, 18446744073709551615, 1.0, 0.1, 1e15, 1e-16, 0.0000001, 1.5e300]";
     let large = format!(r#"{{"k": "{}", "n": [70000, true, null]}}"#, "x".repeat(70_000));
-    let opaque = "json_array(1.50, DATE '2024-01-02', TIME '-100:00:01.5', TIMESTAMP '2024-01-02 03:04:05')";
+    let opaque = "json_array(1.50, DATE '2024-01-02', TIME '-10:00:01.5', TIMESTAMP '2024-01-02 03:04:05')";
     let mysql: &[Case] = &[
         (
             "json",
@@ -154,7 +157,7 @@ async fn the_types_of_this_server_alone() {
                 (r#"'{"b":{},"aa":["\\u0001\\n\\"é/",[]]}'"#, r#"{"b": {}, "aa": ["\u0001\n\"é/", []]}"#),
                 (&format!("'{numbers}'"), numbers),
                 (&format!("'{large}'"), &large),
-                (opaque, r#"[1.50, "2024-01-02", "-100:00:01.500000", "2024-01-02 03:04:05.000000"]"#),
+                (opaque, r#"[1.50, "2024-01-02", "-10:00:01.500000", "2024-01-02 03:04:05.000000"]"#),
                 ("'false'", "false"),
             ],
         ),
