@@ -16,6 +16,12 @@ pub use error::{Class, Error, Result};
 pub use rows::{INFINITE_DATE, INFINITE_TIMESTAMP, Rows, Values, arrow_type};
 pub use selection::Selection;
 
+/// Evaluates users' SQL expressions, with no access to files or the network.
+pub trait Evaluator: Send + Sync {
+    /// One value for each of `inputs`, whose labels are the names that `sql` uses. With no rows, gives the type.
+    fn evaluate(&self, sql: &str, inputs: &Rows<String>) -> Result<Values>;
+}
+
 /// Something that `driftless check` found.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 pub struct Problem {

@@ -1,6 +1,6 @@
 //! Rows in memory: one Arrow array for each column, each with its logical type.
 
-use arrow::array::{Array, ArrayRef, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, TimestampMicrosecondArray, UInt32Array, new_null_array};
 use arrow::datatypes::{DataType, IntervalUnit, TimeUnit};
 use driftless_schema::{LogicalType, MAX_FIXED_PRECISION};
 
@@ -49,6 +49,12 @@ impl Values {
         Self { ty: ty.clone(), array: new_null_array(&arrow_type(ty), len) }
     }
 
+    /// From microseconds since 1970.
+    pub fn times(micros: impl Into<TimestampMicrosecondArray>) -> Self {
+        let ty = LogicalType::TimestampTz;
+        Self { array: std::sync::Arc::new(micros.into().with_data_type(arrow_type(&ty))), ty }
+    }
+
     pub fn take(&self, indices: &UInt32Array) -> Result<Self> {
         Ok(Self { ty: self.ty.clone(), array: arrow::compute::take(&self.array, indices, None)? })
     }
@@ -83,6 +89,11 @@ impl<Label: Clone + PartialEq> Rows<Label> {
     pub fn take(&self, indices: &UInt32Array) -> Result<Self> {
         let columns = self.columns.iter().map(|(label, values)| Ok((label.clone(), values.take(indices)?)));
         Ok(Self { columns: columns.collect::<Result<_>>()?, len: indices.len() })
+    }
+
+    pub fn slice(&self, start: usize, len: usize) -> Self {
+        let slice = |values: &Values| Values { ty: values.ty.clone(), array: values.array.slice(start, len) };
+        Self { columns: self.columns.iter().map(|(label, values)| (label.clone(), slice(values))).collect(), len }
     }
 
     /// Joins parts that have the same columns in the same types.

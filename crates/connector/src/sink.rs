@@ -4,6 +4,7 @@ use arrow::array::BooleanArray;
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use driftless_schema::{Alteration, Layout, Limits, SinkName};
+use tokio::sync::mpsc;
 
 use crate::{Problem, Result, Rows};
 
@@ -18,6 +19,7 @@ pub trait Sink: Send + Sync {
     /// Every reason why writing would fail, each with its cure. Changes nothing.
     async fn check(&self) -> Vec<Problem>;
 
+    /// Makes the place for the state, if there is none.
     async fn writer(&self) -> Result<Box<dyn Writer>>;
 
     /// What is stored for every stream. Changes nothing, and makes no file or table.
@@ -25,6 +27,12 @@ pub trait Sink: Send + Sync {
 
     /// The number of rows in each table, or `None` for one that is missing.
     async fn count_rows(&self, tables: &[SinkName]) -> Result<Vec<Option<u64>>>;
+
+    /// A table's versions, oldest first.
+    async fn history(&self, stream: &str, key: &str) -> Result<Vec<VersionRecord>>;
+
+    /// Sends these columns of the rows that stand for the source's present ones, as of one moment.
+    async fn scan(&self, table: &Layout, columns: &[String], chunks: mpsc::Sender<Rows<String>>) -> Result<()>;
 
     /// Runs a user's query, which can change nothing.
     async fn query(&self, sql: &str) -> Result<Answer>;
@@ -50,25 +58,31 @@ pub trait Writer: Send {
     /// Fails as `begin` would, without holding anything.
     async fn check_guard(&mut self, guard: &Guard) -> Result<()>;
 
-    /// Fails as fenced or outdated unless `guard` is the stream's. Rows written get `stamp` as their `_synced_at`.
-    async fn begin(&mut self, guard: &Guard, stamp: DateTime<Utc>) -> Result<()>;
+    /// Fails as fenced or outdated unless `guard` is the stream's. Nobody else commits until this transaction ends.
+    async fn begin(&mut self, guard: &Guard) -> Result<()>;
 
-    /// `table` is the layout as it stands once the step is done.
-    async fn apply(&mut self, table: &Layout, step: Step) -> Result<()>;
+    /// Begins whatever the guard is, for a command that then loads the state and amends it.
+    async fn begin_unguarded(&mut self, stream: &str) -> Result<()>;
 
+    /// `table` is the layout as it stands once the step is done. Rows written get `stamp` as their `_synced_at`; if the
+    /// layout has an undo table, the images that it needs are saved there first.
+    async fn apply(&mut self, table: &Layout, step: Step, stamp: DateTime<Utc>) -> Result<()>;
+
+    /// Raises the revision by one.
     async fn commit(&mut self, checkpoint: Checkpoint) -> Result<()>;
 }
 
 /// What must still be true of a stream for a commit to go through.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Guard {
     pub stream: String,
     /// Raised by each daemon that takes over.
     pub fence: i64,
-    /// Raised by each command that changes the state.
+    /// Raised by each commit, so that a daemon notices those of commands.
     pub revision: i64,
 }
 
+#[derive(Default)]
 pub struct StoredStream {
     pub guard: Guard,
     /// `None` until the first commit.
@@ -85,8 +99,8 @@ pub struct Checkpoint {
     /// The tables whose state changed.
     pub tables: Vec<TableRecord>,
     pub versions: Vec<VersionRecord>,
-    /// Set by commands, so that a running daemon loads the state again.
-    pub raises_revision: bool,
+    /// The keys of the tables that leave the cache. Their history stays.
+    pub removed: Vec<String>,
 }
 
 /// One table's entry in the metadata cache, with what `_driftless.tables` shows of it.
@@ -114,17 +128,24 @@ pub struct VersionRecord {
     pub key: String,
     pub source_table: String,
     pub version: u32,
+    pub changed_at: DateTime<Utc>,
     pub cause: String,
     pub ddl: String,
     /// The source's schema and the sink's layout, as JSON.
     pub definition: String,
 }
 
-/// Rows are labelled with the sink's column names and have the columns' stored types.
+/// Rows are labelled with the sink's column names and have the columns' stored types. A step that removes rows
+/// *retires* them as the layout's mode says: it deletes them, marks them, or leaves them be.
 #[derive(Debug)]
 pub enum Step {
     /// Fails with a table error if something of that name exists.
     Create,
+    Drop,
+    /// Gives the layout's name to the table that has this one, in the same schema.
+    RenameFrom(SinkName),
+    /// Makes a view of the table under this name.
+    Alias(SinkName),
     /// Fills a table that was just created with the rows of one that has the same columns.
     CopyFrom(SinkName),
     Alter(Alteration),
@@ -147,6 +168,13 @@ pub enum Step {
         rows: Rows<String>,
         unchanged: Vec<(String, BooleanArray)>,
     },
+    /// Adds the versions of rows in a history table, each with its `_valid_from` and `_valid_to`, after ending the present
+    /// versions of the `ended` keys at their `_valid_to`. An `unchanged` cell takes the ended version's value.
+    Versions {
+        ended: Rows<String>,
+        rows: Rows<String>,
+        unchanged: Vec<(String, BooleanArray)>,
+    },
     /// Sets some columns of existing rows; with `since`, only of those written at or after that time.
     Backfill {
         rows: Rows<String>,
@@ -158,7 +186,9 @@ pub enum Step {
         rows: Rows<String>,
         expected_new: bool,
     },
-    EndRestate,
+    EndRestate {
+        began: DateTime<Utc>,
+    },
     /// Removes the rows last written before this time.
     Sweep(DateTime<Utc>),
     /// Removes one equal row for each of these, from a table with no key.
@@ -170,5 +200,18 @@ pub enum Step {
     /// Gives the appended rows the kept columns of the old rows that they equal in the `matching` ones.
     EndSwap {
         matching: Vec<String>,
+    },
+    /// Saves the image of every row in the undo table, before alterations that write them all.
+    SaveImages,
+    /// Deletes, in any mode, the rows where this column of times is before, or else at or after, the time.
+    DeleteBefore(&'static str, DateTime<Utc>),
+    DeleteFrom(&'static str, DateTime<Utc>),
+    /// Adds the images from the undo table that were the table's rows at this time.
+    Restore(DateTime<Utc>),
+    /// Deletes, in any mode, the rows where each value is the text of one of its columns. With `unless_present`, fails
+    /// if one of them stands for a present row of the source.
+    Erase {
+        key: Vec<(Vec<String>, String)>,
+        unless_present: bool,
     },
 }

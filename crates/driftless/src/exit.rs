@@ -1,5 +1,7 @@
 //! How a command ends.
 
+use driftless_engine::commands::CommandError;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Exit {
     Fine = 0,
@@ -33,5 +35,14 @@ impl Failure {
 impl From<driftless_connector::Error> for Failure {
     fn from(error: driftless_connector::Error) -> Self {
         Self::new(error)
+    }
+}
+
+impl From<CommandError> for Failure {
+    fn from(error: CommandError) -> Self {
+        match error {
+            CommandError::Refused(reason) => Self::usage(reason),
+            CommandError::Failed(error) => error.into(),
+        }
     }
 }

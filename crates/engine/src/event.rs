@@ -15,8 +15,11 @@ pub enum Level {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     ColumnAdded,
+    ColumnPending,
+    ColumnIgnored,
     ColumnDropped,
     ColumnRenamed,
+    RuleChanged,
     TypeWidened,
     TypeKept,
     KeyChanged,
@@ -26,8 +29,11 @@ pub enum Kind {
     TableDropped,
     TableTruncated,
     TableExcluded,
+    TableIgnored,
     TableHeld,
     TableReleased,
+    TableRolledBack,
+    RowErased,
     ResyncStarted,
     BackfillDone,
     LoadDone,
@@ -36,15 +42,18 @@ pub enum Kind {
     MetadataRefreshed,
     MetadataFailed,
     SourceOrphaned,
+    VerifyDone,
+    VerifyFailed,
 }
 
 impl Kind {
     fn level(self) -> Level {
         use Kind::*;
         match self {
-            TableHeld | LoadFailed | MetadataFailed => Level::Error,
-            ColumnDropped | ColumnRenamed | KeyChanged | ValueReplaced | TableRenamed | TableDropped
-            | TableTruncated | TableExcluded | ResyncStarted | LoadWarning | SourceOrphaned => Level::Warning,
+            TableHeld | VerifyFailed | LoadFailed | MetadataFailed => Level::Error,
+            ColumnPending | TableRolledBack | ColumnDropped | ColumnRenamed | KeyChanged | ValueReplaced
+            | TableRenamed | TableDropped | TableTruncated | TableExcluded | ResyncStarted | LoadWarning
+            | SourceOrphaned => Level::Warning,
             _ => Level::Info,
         }
     }

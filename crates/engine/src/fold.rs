@@ -27,6 +27,10 @@ pub struct Folded {
     pub updated: Vec<u32>,
     /// For each column of [`Changes::unchanged`], the origin of each row's cell.
     pub origins: Vec<Vec<Origin>>,
+    /// The first row for each key.
+    pub firsts: Vec<u32>,
+    /// For each row, the next one with its key.
+    pub successors: Vec<Option<u32>>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,6 +45,7 @@ pub fn fold(changes: &Changes, key: &[ColumnId]) -> Result<Folded> {
     let own_rows = || (0..ops.len() as u32).map(Origin::Row).collect::<Vec<_>>();
     let mut folded = Folded { origins: changes.unchanged.iter().map(|_| own_rows()).collect(), ..Folded::default() };
     let mut latest: HashMap<&[u8], Latest> = HashMap::with_capacity(ops.len());
+    folded.successors = vec![None; ops.len()];
     let mut last_words = vec![None; ops.len()];
     // Set by a key change: the last row seen under the old key, if any.
     let mut moved_from = None;
@@ -53,8 +58,9 @@ pub fn fold(changes: &Changes, key: &[ColumnId]) -> Result<Folded> {
         let moved = moved_from.take();
         let slot = latest.entry(key).or_insert(Latest { row, began_with_insert: *op == Op::Insert || moved.is_some() });
         let earlier = Some(std::mem::replace(&mut slot.row, row)).filter(|earlier| *earlier != row);
-        if let Some(earlier) = earlier {
-            last_words[earlier] = None;
+        match earlier {
+            Some(earlier) => (last_words[earlier], folded.successors[earlier]) = (None, Some(row as u32)),
+            None => folded.firsts.push(row as u32),
         }
         last_words[row] = Some(slot.began_with_insert);
         if *op == Op::Before {
@@ -97,7 +103,8 @@ pub fn net_copies(changes: &Changes) -> Result<(UInt32Array, UInt32Array)> {
     Ok((removed.into(), added.into()))
 }
 
-fn comparable(rows: &Rows<ColumnId>) -> Result<arrow::row::Rows> {
+/// Bytes for each row that are equal exactly if the rows are.
+pub fn comparable<Label>(rows: &Rows<Label>) -> Result<arrow::row::Rows> {
     let arrays: Vec<_> = rows.columns.iter().map(|(_, values)| values.array.clone()).collect();
     let fields = arrays.iter().map(|array| SortField::new(array.data_type().clone())).collect();
     Ok(RowConverter::new(fields)?.convert_columns(&arrays)?)

@@ -1,11 +1,12 @@
-//! The sink's side of a session: the open transaction, and what is committed with it.
+//! The sink's side of a session or a command: the open transaction, and what is committed with it.
 
 use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use driftless_connector::Result;
-use driftless_connector::sink::{Checkpoint, Guard, TableRecord, VersionRecord, Writer};
+use driftless_connector::sink::{Checkpoint, Guard, VersionRecord, Writer};
 use tokio::time::Instant;
 
-use crate::plan::Plan;
+use crate::cache::Changed;
+use crate::plan::{Plan, Planned};
 use crate::state::StreamState;
 use crate::{Event, Pipeline};
 
@@ -27,22 +28,19 @@ impl<'a> Ledger<'a> {
         Self { pipeline, writer, guard, state, open_since: None, committed_at: Instant::now(), events, versions }
     }
 
+    /// For a writer whose transaction a command has begun.
+    pub fn already_open(mut self) -> Self {
+        self.state.stamp = self.stamp();
+        Self { open_since: Some(Instant::now()), ..self }
+    }
+
     pub fn plan(&self) -> Plan<'a> {
-        Plan::new(&self.pipeline.settings, &*self.pipeline.sink, self.state.proven_before)
+        Plan::new(self.pipeline, self.state.clone(), self.stamp())
     }
 
-    pub async fn check_guard(&mut self) -> Result<()> {
-        self.writer.check_guard(&self.guard).await
-    }
-
-    /// Opens a transaction unless one is open, and gives its stamp.
-    pub async fn begin(&mut self) -> Result<DateTime<Utc>> {
-        if self.open_since.is_none() {
-            self.state.stamp = Utc::now().trunc_subsecs(6).max(self.next_stamp());
-            self.writer.begin(&self.guard, self.state.stamp).await?;
-            self.open_since = Some(Instant::now());
-        }
-        Ok(self.state.stamp)
+    /// The stamp for what is written now. A transaction's is later than the last one's, whatever the clock does.
+    pub fn stamp(&self) -> DateTime<Utc> {
+        if self.open_since.is_some() { self.state.stamp } else { Utc::now().trunc_subsecs(6).max(self.next_stamp()) }
     }
 
     /// The earliest stamp that a later transaction can have.
@@ -50,11 +48,24 @@ impl<'a> Ledger<'a> {
         self.state.stamp + TimeDelta::microseconds(1)
     }
 
-    pub async fn apply(&mut self, plan: Plan<'_>) -> Result<()> {
-        for (table, layout, step) in plan.steps {
-            self.begin().await?;
-            self.writer.apply(&layout, step).await.map_err(|error| error.at(&table))?;
+    pub async fn check_guard(&mut self) -> Result<()> {
+        self.writer.check_guard(&self.guard).await
+    }
+
+    async fn begin(&mut self) -> Result<()> {
+        if self.open_since.is_none() {
+            self.writer.begin(&self.guard).await?;
+            self.open_since = Some(Instant::now());
         }
+        Ok(())
+    }
+
+    pub async fn apply(&mut self, plan: Plan<'_>) -> Result<()> {
+        for Planned { table, layout, step, stamp } in plan.steps {
+            self.begin().await?;
+            self.writer.apply(&layout, step, stamp).await.map_err(|error| error.at(&table))?;
+        }
+        self.state.stamp = self.state.stamp.max(plan.stamp);
         self.events.extend(plan.events);
         self.versions.extend(plan.versions);
         Ok(())
@@ -64,16 +75,12 @@ impl<'a> Ledger<'a> {
         self.open_since.is_some() || !self.events.is_empty()
     }
 
-    pub async fn commit(&mut self, tables: Vec<TableRecord>) -> Result<()> {
+    pub async fn commit(&mut self, Changed { records, removed }: Changed) -> Result<()> {
         self.begin().await?;
-        let checkpoint = Checkpoint {
-            state: serde_json::to_string(&self.state)?,
-            caught_up_at: self.state.caught_up_at,
-            tables,
-            versions: std::mem::take(&mut self.versions),
-            raises_revision: false,
-        };
-        self.writer.commit(checkpoint).await?;
+        let (state, caught_up_at) = (serde_json::to_string(&self.state)?, self.state.caught_up_at);
+        let versions = std::mem::take(&mut self.versions);
+        self.writer.commit(Checkpoint { state, caught_up_at, tables: records, versions, removed }).await?;
+        self.guard.revision += 1;
         (self.open_since, self.committed_at) = (None, Instant::now());
         self.events.drain(..).for_each(|event| self.pipeline.observer.event(event));
         Ok(())

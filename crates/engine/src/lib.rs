@@ -3,7 +3,7 @@
 //! `docs/architecture.md` explains why it delivers each change exactly once, and why re-reads are right.
 
 mod cache;
-mod commands;
+pub mod commands;
 mod event;
 mod fold;
 mod ledger;
@@ -11,9 +11,10 @@ mod pipeline;
 mod plan;
 mod reading;
 mod session;
+mod settings;
 mod state;
 mod streaming;
 
-pub use commands::{SourceStatus, TableStatus, forget_position, request_resync, status};
 pub use event::{Event, Kind, Level, Observer, Progress};
-pub use pipeline::{Mode, Outcome, Pipeline, Settings};
+pub use pipeline::{Mode, Outcome, Pipeline};
+pub use settings::Settings;

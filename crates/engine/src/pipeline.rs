@@ -1,7 +1,5 @@
 //! One source's task: it runs sessions, and decides what each error calls for.
 
-use std::collections::HashMap;
-use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,52 +13,10 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cache::Faults;
 use crate::session::Session;
-use crate::{Event, Kind, Observer};
+use crate::{Event, Kind, Observer, Settings};
 
 /// With the back-off below, `--once` gives up on an outage after about 15 seconds.
 const ONCE_RETRIES: usize = 6;
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// The source's name, which is also its stream's.
-    pub name: String,
-    pub interval: Duration,
-    pub target_schema: Option<String>,
-    /// How long a re-read may keep the stream waiting, and so the age of its snapshot.
-    pub round: Duration,
-    pub connections: usize,
-    pub rows_per_second: Option<NonZeroU64>,
-    pub backfill: bool,
-    /// Overrides `backfill`, by `schema.table`.
-    pub backfill_by_table: HashMap<String, bool>,
-}
-
-impl Settings {
-    pub fn new(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            interval: Duration::from_secs(10),
-            target_schema: None,
-            round: Duration::from_secs(5),
-            connections: 2,
-            rows_per_second: None,
-            backfill: true,
-            backfill_by_table: HashMap::new(),
-        }
-    }
-
-    pub(crate) fn backfills(&self, table: &TableName) -> bool {
-        *self.backfill_by_table.get(&table.to_string()).unwrap_or(&self.backfill)
-    }
-
-    pub(crate) fn sink_schema(&self, table: &TableName) -> String {
-        match (&self.target_schema, &table.schema) {
-            (Some(target), _) => target.clone(),
-            (None, Some(schema)) => format!("{}_{schema}", self.name),
-            (None, None) => self.name.clone(),
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
@@ -89,6 +45,8 @@ struct Run {
     faults: Faults,
     /// Whether the last session got as far as catching up.
     worked: bool,
+    /// The table at which it failed, which then waits its turn behind all others.
+    troubled: Option<TableName>,
 }
 
 impl Pipeline {
@@ -100,12 +58,14 @@ impl Pipeline {
             .with_max_delay(Duration::from_secs(30))
             .with_max_times(retries);
         let mut delays = backoff.build();
-        let mut run = Run { mode, started_at: Utc::now(), fence: None, faults: Faults::new(), worked: false };
+        let mut run =
+            Run { mode, started_at: Utc::now(), fence: None, faults: Faults::new(), worked: false, troubled: None };
         loop {
             let error = match self.session(&mut run, stop).await {
                 Ok(outcome) => return Ok(outcome),
                 Err(error) => error,
             };
+            run.troubled = error.table.clone();
             let worked = std::mem::take(&mut run.worked);
             if worked {
                 run.faults.clear();
@@ -129,20 +89,26 @@ impl Pipeline {
         }
     }
 
+    /// Catches up under the fence of whichever daemon has it, for a command. Fails if that daemon has the source's log.
+    pub(crate) async fn catch_up_as_guest(&self, fence: i64) -> Result<()> {
+        let mut run = Run {
+            mode: Mode::Once,
+            started_at: Utc::now(),
+            fence: Some(fence),
+            faults: Faults::new(),
+            worked: false,
+            troubled: None,
+        };
+        self.session(&mut run, &CancellationToken::new()).await.map(drop)
+    }
+
     /// Stopping drops the session wherever it is: what it had not committed is delivered again next time.
     async fn session(&self, run: &mut Run, stop: &CancellationToken) -> Result<Outcome> {
-        let open = async {
-            let mut writer = self.sink.writer().await?;
-            let fence = match run.fence {
-                Some(fence) => fence,
-                None => *run.fence.insert(writer.take_fence(&self.settings.name).await?),
-            };
-            Session::open(self, writer, fence, run.faults.clone()).await
-        };
+        let open = Session::open(self, &mut run.fence, run.faults.clone());
         let Some(mut session) = stop.run_until_cancelled(open).await.transpose()? else {
             return Ok(Outcome::default());
         };
-        let outcome = stop.run_until_cancelled(session.run(run.mode, run.started_at)).await;
+        let outcome = stop.run_until_cancelled(session.run(run.mode, run.started_at, run.troubled.as_ref())).await;
         run.worked = session.has_caught_up;
         session.close().await;
         outcome.unwrap_or_else(|| Ok(Outcome::default()))

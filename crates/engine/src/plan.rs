@@ -1,19 +1,23 @@
-//! What one batch asks of the sink, and what is then to be announced.
+//! What one batch or command asks of the sink, and what is then to be announced.
 
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use driftless_connector::sink::{Sink, Step, VersionRecord};
+use driftless_connector::source::Habits;
 use driftless_schema::{Layout, Limits, TableName};
 
-use crate::{Event, Kind, Settings};
+use crate::state::StreamState;
+use crate::{Event, Kind, Pipeline, Settings};
 
 pub struct Plan<'a> {
     pub settings: &'a Settings,
     pub limits: Limits,
-    /// See [`crate::state::StreamState::proven_before`].
-    pub proven_before: DateTime<Utc>,
-    pub steps: Vec<(TableName, Arc<Layout>, Step)>,
+    pub habits: Habits,
+    pub stream: StreamState,
+    /// The `_synced_at` of the rows that the next step writes.
+    pub stamp: DateTime<Utc>,
+    pub steps: Vec<Planned>,
     pub events: Vec<Event>,
     pub versions: Vec<VersionRecord>,
     sink: &'a dyn Sink,
@@ -21,15 +25,34 @@ pub struct Plan<'a> {
     unannounced_ddl: Vec<String>,
 }
 
+pub struct Planned {
+    pub table: TableName,
+    pub layout: Arc<Layout>,
+    pub step: Step,
+    pub stamp: DateTime<Utc>,
+}
+
 impl<'a> Plan<'a> {
-    pub fn new(settings: &'a Settings, sink: &'a dyn Sink, proven_before: DateTime<Utc>) -> Self {
+    pub fn new(pipeline: &'a Pipeline, stream: StreamState, stamp: DateTime<Utc>) -> Self {
         let (steps, events, versions, unannounced_ddl) = Default::default();
-        Self { settings, limits: sink.limits(), proven_before, steps, events, versions, sink, unannounced_ddl }
+        let (settings, sink, habits) = (&pipeline.settings, &*pipeline.sink, pipeline.source.habits());
+        Self { settings, limits: sink.limits(), habits, stream, stamp, steps, events, versions, sink, unannounced_ddl }
     }
 
     pub fn push(&mut self, table: &TableName, layout: &Arc<Layout>, step: Step) {
         self.unannounced_ddl.extend(self.sink.ddl(layout, &step));
-        self.steps.push((table.clone(), layout.clone(), step));
+        self.push_quietly(table, layout, step);
+    }
+
+    /// For bookkeeping, whose DDL is no news.
+    pub fn push_quietly(&mut self, table: &TableName, layout: &Arc<Layout>, step: Step) {
+        self.steps.push(Planned { table: table.clone(), layout: layout.clone(), step, stamp: self.stamp });
+    }
+
+    /// Gives later steps a later stamp than all rows so far have, and returns it.
+    pub fn advance(&mut self) -> DateTime<Utc> {
+        self.stamp += TimeDelta::microseconds(1);
+        self.stamp
     }
 
     pub fn event(&self, kind: Kind, table: &TableName, message: impl ToString) -> Event {
@@ -45,5 +68,10 @@ impl<'a> Plan<'a> {
 
     pub fn say(&mut self, kind: Kind, table: &TableName, message: impl ToString) {
         self.announce(self.event(kind, table, message));
+    }
+
+    /// `table` as commands name it.
+    pub fn address(&self, table: &TableName) -> String {
+        format!("{}.{table}", self.settings.name)
     }
 }

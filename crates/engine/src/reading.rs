@@ -1,10 +1,10 @@
 //! The one re-read mechanism: first loads, backfills and resyncs, a round at a time.
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use driftless_connector::sink::Step;
 use driftless_connector::source::{Capture, Chunk, Extent, ReadOutcome, ReadRequest};
 use driftless_connector::{Result, Rows};
-use driftless_schema::ColumnId;
+use driftless_schema::{ColumnId, TableMode};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
@@ -27,13 +27,19 @@ pub async fn read_round<'a>(
     until: Instant,
 ) -> Result<Round> {
     let Some(reread) = table.rereads.take_next() else { return Ok(Round::Read { rows: 0 }) };
-    let request = request(table, &reread, pipeline.settings.connections, until);
-    if matches!(reread.scope, Scope::Columns { .. }) && request.columns == table.schema.key {
+    let all = table.schema().column_ids();
+    let ids: Vec<_> = all
+        .into_iter()
+        .filter(|id| !matches!(&reread.scope, Scope::Columns { ids, .. } if !ids.contains(id)))
+        .collect();
+    if ids.is_empty() && matches!(reread.scope, Scope::Columns { .. }) {
         return Ok(Round::Read { rows: 0 });
     }
-    let began_at = Utc::now();
+    let (extent, connections) = (extent(&reread, until), pipeline.settings.connections);
+    let request = ReadRequest { table: table.reported.clone(), columns: table.inputs(&ids), extent, connections };
+    let began = ledger.stamp();
     let (sender, mut chunks) = mpsc::channel(2);
-    let mut round = RoundWriter { pipeline, table, ledger, reread, rows: 0, waiting: Vec::new() };
+    let mut round = RoundWriter { pipeline, table, ledger, reread, ids, began, rows: 0, waiting: Vec::new() };
     let write = async {
         while let Some(chunk) = chunks.recv().await {
             round.accept(chunk).await?;
@@ -53,7 +59,7 @@ pub async fn read_round<'a>(
         }
     };
     if matches!(round.reread.scope, Scope::Swap { .. }) {
-        round.table.complete_until = Some(began_at);
+        round.table.complete_until = Some(began);
     }
     round.finish(cursor).await
 }
@@ -69,31 +75,24 @@ pub fn settle(table: &mut Table, plan: &mut Plan) {
     }
 }
 
-fn announce_done(table: &Table, scope: &Scope, rows: u64, plan: &mut Plan) {
+fn announce_done(table: &mut Table, scope: &Scope, rows: u64, plan: &mut Plan) {
+    table.may_widen &= !table.rereads.is_empty();
     let Scope::Columns { ids, .. } = scope else {
         return plan.say(Kind::LoadDone, table.name(), format!("{rows} rows loaded"));
     };
-    for column in table.schema.column_names(ids.iter().copied()) {
+    for column in table.schema().column_names(ids.iter().copied()) {
         let message = format!("column {column} read again in {rows} rows");
         plan.announce(plan.event(Kind::BackfillDone, table.name(), message).column(column));
     }
 }
 
-fn request(table: &Table, reread: &Reread, connections: usize, until: Instant) -> ReadRequest {
-    let all = table.schema.columns.iter().map(|column| column.id);
-    let columns = match &reread.scope {
-        Scope::Columns { ids, .. } => {
-            table.schema.key.iter().copied().chain(all.filter(|id| ids.contains(id))).collect()
-        }
-        _ => all.collect(),
-    };
+fn extent(reread: &Reread, until: Instant) -> Extent {
     let cursor = reread.started.as_ref().and_then(|started| started.cursor.clone());
-    let extent = match &reread.scope {
+    match &reread.scope {
         Scope::Swap { .. } => Extent::Snapshot,
         Scope::Part(part) => Extent::Resumable { part: Some(part.clone()), cursor, until },
         _ => Extent::Resumable { part: None, cursor, until },
-    };
-    ReadRequest { table: table.schema.clone(), columns, extent, connections }
+    }
 }
 
 struct RoundWriter<'r, 'a> {
@@ -101,6 +100,10 @@ struct RoundWriter<'r, 'a> {
     table: &'r mut Table,
     ledger: &'r mut Ledger<'a>,
     reread: Reread,
+    /// The sink's columns that it writes.
+    ids: Vec<ColumnId>,
+    /// Rows written in this round have this stamp or a later one.
+    began: DateTime<Utc>,
     /// Written in this round.
     rows: u64,
     /// Chunks gathered into one step, since each join with the sink's table has a cost of its own.
@@ -110,7 +113,7 @@ struct RoundWriter<'r, 'a> {
 impl RoundWriter<'_, '_> {
     /// Whether the rows go into a table that holds no others.
     fn appends(&self) -> bool {
-        matches!((&self.reread.scope, &self.reread.started), (Scope::Swap { .. }, _) | (Scope::Load, None))
+        self.swap_columns().is_some() || self.reread.scope == Scope::Load && self.reread.started.is_none()
     }
 
     fn rows_in_all_rounds(&self) -> u64 {
@@ -145,7 +148,8 @@ impl RoundWriter<'_, '_> {
         let mut plan = self.ledger.plan();
         self.begin_swap(&mut plan);
         let has_rows = self.rows > 0 || !self.appends();
-        let rows = self.table.conform(&Rows::concat(&std::mem::take(&mut self.waiting))?, has_rows, &mut plan)?;
+        let rows =
+            self.table.conform(&Rows::concat(&std::mem::take(&mut self.waiting))?, &self.ids, has_rows, &mut plan)?;
         self.rows += rows.len as u64;
         let step = match self.reread.scope {
             _ if self.appends() => Step::Append(rows),
@@ -162,31 +166,33 @@ impl RoundWriter<'_, '_> {
         }
     }
 
-    /// For a swap, the columns by which a new row is recognised as an old one.
+    /// For a swap that empties the table, the columns by which a new row is recognised as an old one. In the modes that
+    /// remove no row, a swap restates the rows and sweeps instead.
     fn swap_columns(&self) -> Option<Vec<String>> {
-        let Scope::Swap { stale } = &self.reread.scope else { return None };
-        let trusted: Vec<_> = self.table.schema.columns.iter().map(|c| c.id).filter(|id| !stale.contains(id)).collect();
+        let (Scope::Swap { stale }, TableMode::Mirror) = (&self.reread.scope, self.table.mode()) else { return None };
+        let trusted: Vec<_> = self.ids.iter().copied().filter(|id| !stale.contains(id)).collect();
         Some(self.table.layout.as_ref()?.names_of(&trusted))
     }
 
     async fn finish(mut self, cursor: Option<serde_json::Value>) -> Result<Round> {
-        let mut plan = self.ledger.plan();
-        let rows = self.rows_in_all_rounds();
+        let (mut plan, rows, began) = (self.ledger.plan(), self.rows_in_all_rounds(), self.began);
         self.begin_swap(&mut plan);
-        let swapped = self.swap_columns();
-        if let Some(matching) = swapped.clone() {
-            self.table.push(Step::EndSwap { matching }, &mut plan);
-            announce_done(self.table, &self.reread.scope, rows, &mut plan);
-        } else if !self.appends() && !matches!(self.reread.scope, Scope::Columns { .. }) && self.rows > 0 {
-            self.table.push(Step::EndRestate, &mut plan);
+        match (self.swap_columns(), &self.reread.scope) {
+            (Some(matching), _) => self.table.push(Step::EndSwap { matching }, &mut plan),
+            (None, Scope::Swap { .. }) => self.table.push(Step::Sweep(began), &mut plan),
+            (None, Scope::Columns { .. }) => {}
+            _ if self.appends() || self.rows == 0 => {}
+            _ => self.table.push(Step::EndRestate { began }, &mut plan),
         }
-        if self.appends() && !self.table.key_declared && !self.table.schema.key.is_empty() {
+        let is_swap = matches!(self.reread.scope, Scope::Swap { .. });
+        if (is_swap || self.appends()) && !self.table.key_declared && !self.table.schema().key.is_empty() {
             self.table.push(Step::DeclareKey, &mut plan);
             self.table.key_declared = true;
         }
-        let stamp = self.ledger.begin().await?;
-        if swapped.is_none() {
-            let at = self.reread.started.as_ref().map_or(stamp, |started| started.at);
+        if is_swap {
+            announce_done(self.table, &self.reread.scope, rows, &mut plan);
+        } else {
+            let at = self.reread.started.as_ref().map_or(began, |started| started.at);
             self.reread.started = Some(Started { at, rows, cursor });
             self.table.rereads.put_back(self.reread);
         }

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use driftless_connector::sink::Writer;
+use driftless_connector::sink::Guard;
 use driftless_connector::source::{BatchEnd, Capture, Pause, Resume};
 use driftless_connector::{Error, Result};
 use driftless_schema::TableName;
 use tokio::time::Instant;
 
-use crate::cache::{Cache, Faults, Life, Scope, Table};
+use crate::cache::{Cache, Faults, Scope, Table};
 use crate::ledger::Ledger;
 use crate::reading::{Round, read_round, settle};
 use crate::state::StreamState;
@@ -41,26 +41,33 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Loads the stream's state, holds the tables in `faults`, and opens the source there.
-    pub async fn open(pipeline: &'a Pipeline, mut writer: Box<dyn Writer>, fence: i64, faults: Faults) -> Result<Self> {
-        let stored = writer.load(&pipeline.settings.name).await?;
-        let stored = stored.filter(|stored| stored.guard.fence == fence).ok_or_else(Error::fenced)?;
+    /// Opens the source where the stream's state left off, and holds the tables in `faults`.
+    ///
+    /// The fence is taken only once the source is open, so that a run which cannot have the log stops no daemon.
+    pub async fn open(pipeline: &'a Pipeline, fence: &mut Option<i64>, faults: Faults) -> Result<Self> {
+        let (name, mut writer) = (&pipeline.settings.name, pipeline.sink.writer().await?);
+        let stored = writer.load(name).await?.unwrap_or_default();
+        if fence.is_some_and(|fence| fence != stored.guard.fence) {
+            return Err(Error::fenced());
+        }
         let state = StreamState::of(&stored)?;
         let mut cache = Cache::load(&stored, state.caught_up_at)?;
-        let mut ledger = Ledger::new(pipeline, writer, stored.guard, state);
+        let batch_bytes = pipeline.sink.limits().batch_bytes;
+        let capture = pipeline
+            .source
+            .open(Resume { position: state.position.clone(), tables: cache.reported(), batch_bytes })
+            .await?;
+        let fence = match fence {
+            Some(fence) => *fence,
+            None => *fence.insert(writer.take_fence(name).await?),
+        };
+        let mut ledger = Ledger::new(pipeline, writer, Guard { stream: name.clone(), fence, ..stored.guard }, state);
         let mut plan = ledger.plan();
         cache.resume(faults, &mut plan);
-        let resume = Resume {
-            position: ledger.state.position.clone(),
-            tables: cache.iter().filter_map(Table::reported).cloned().collect(),
-            batch_bytes: plan.limits.batch_bytes,
-        };
         ledger.apply(plan).await?;
-        let changed = cache.take_changed()?;
-        if !changed.is_empty() || ledger.has_news() {
-            ledger.commit(changed).await?;
+        if ledger.has_news() {
+            ledger.commit(cache.take_changed()?).await?;
         }
-        let capture = pipeline.source.open(resume).await?;
         let (refreshed_at, next_round) = (Utc::now(), Instant::now());
         Ok(Self {
             pipeline,
@@ -74,7 +81,12 @@ impl<'a> Session<'a> {
         })
     }
 
-    pub async fn run(&mut self, mode: Mode, started_at: DateTime<Utc>) -> Result<Outcome> {
+    pub async fn run(
+        &mut self,
+        mode: Mode,
+        started_at: DateTime<Utc>,
+        troubled: Option<&TableName>,
+    ) -> Result<Outcome> {
         loop {
             let next_refresh = Instant::now() + self.pipeline.settings.interval;
             self.catch_up().await?;
@@ -83,10 +95,13 @@ impl<'a> Session<'a> {
                 |table: &Table| table.is_active() && table.is_copied() && table.complete_until < Some(copied_after);
             self.cache.update_where(is_due, |table| table.reread(Scope::Table));
 
-            let reading = self.cache.names_where(|table| table.is_active() && table.rereads.has_work());
+            let mut reading = self.cache.names_where(|table| table.is_active() && table.rereads.has_work());
+            if reading.len() > 1 {
+                reading.retain(|name| Some(name) != troubled);
+            }
             if reading.is_empty() && mode == Mode::Once {
                 self.commit(true).await?;
-                let held = self.cache.names_where(|table| matches!(table.life, Life::Held(_)));
+                let held = self.cache.names_where(|table| table.held_by().is_some());
                 return Ok(Outcome { held });
             }
             if reading.is_empty() {
@@ -111,7 +126,7 @@ impl<'a> Session<'a> {
         self.stream(None).await?;
         if !std::mem::replace(&mut self.has_caught_up, true) {
             let message =
-                format!("metadata resynced: {} tables", self.cache.iter().filter_map(Table::reported).count());
+                format!("metadata resynced: {} tables", self.cache.iter().filter(|table| table.is_reported()).count());
             self.pipeline.observer.event(Event::new(Kind::MetadataRefreshed, &self.pipeline.settings.name, message));
         }
         Ok(())
@@ -136,14 +151,21 @@ impl<'a> Session<'a> {
             if pause == Pause::Barrier {
                 let has_settling = |table: &Table| table.is_active() && table.rereads.has_settling();
                 self.cache.update_where(has_settling, |table| settle(table, &mut plan));
+                let expiry = plan.stamp - self.pipeline.settings.keep_restore_points;
+                self.cache.update_where(
+                    |table| table.has_restore_point_before(expiry),
+                    |table| table.expire_restore_points(expiry, &mut plan),
+                );
             }
             self.ledger.apply(plan).await?;
             if pause == Pause::Barrier {
                 self.ledger.state.caught_up_at = Some(self.refreshed_at);
                 self.ledger.state.proven_before = self.ledger.next_stamp();
+                self.ledger.state.is_thawed = false;
                 self.cache.mark_complete(Some(self.refreshed_at));
             }
-            let is_first = self.ledger.state.position.replace(position).is_none();
+            self.ledger.state.position = Some(position);
+            let is_first = pause == Pause::Barrier && !self.has_caught_up;
             let is_due = pause == Pause::AwaitsAcknowledgement || self.ledger.committed_at.elapsed() >= IDLE_COMMIT;
             self.commit(is_first || is_due).await?;
             if is_over || until.is_none() && pause == Pause::Barrier {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 /// The version of everything that is stored in `_driftless`.
 const FORMAT: u32 = 1;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StreamState {
     format: u32,
     pub position: Option<Position>,
@@ -19,6 +19,10 @@ pub struct StreamState {
     pub proven_before: DateTime<Utc>,
     /// When the refresh behind the last barrier began.
     pub caught_up_at: Option<DateTime<Utc>>,
+    /// Whether `schema refresh` has lifted `refresh_metadata: false` until the next barrier.
+    pub is_thawed: bool,
+    /// Whether `pause` holds the whole source, and so its new tables too.
+    pub is_paused: bool,
 }
 
 impl StreamState {
@@ -27,10 +31,7 @@ impl StreamState {
         struct Header {
             format: u32,
         }
-        let Some(json) = &stored.state else {
-            let never = DateTime::UNIX_EPOCH;
-            return Ok(Self { format: FORMAT, position: None, stamp: never, proven_before: never, caught_up_at: None });
-        };
+        let Some(json) = &stored.state else { return Ok(Self { format: FORMAT, ..Self::default() }) };
         match serde_json::from_str::<Header>(json)?.format {
             FORMAT => Ok(serde_json::from_str(json)?),
             newer => Err(Error::fatal(format!(

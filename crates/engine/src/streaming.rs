@@ -1,13 +1,15 @@
 //! Turns what a source reports into steps for the sink.
 
+use std::collections::BTreeMap;
+
 use arrow::array::{BooleanArray, UInt32Array};
 use driftless_connector::sink::Step;
-use driftless_connector::source::{Capture, Changes, Item, Stale};
-use driftless_connector::{Result, Rows};
-use driftless_schema::ColumnId;
+use driftless_connector::source::{Capture, Changes, Item, Op, Stale};
+use driftless_connector::{Result, Rows, Values};
+use driftless_schema::{ColumnId, Layout, OnTruncate, Recipe, TableMode, VALID_FROM, VALID_TO};
 
-use crate::cache::{Cache, Life, Scope, Table};
-use crate::fold::{Origin, fold, net_copies};
+use crate::cache::{Cache, Cause, Leave, Life, Scope, Table};
+use crate::fold::{Folded, Origin, fold, net_copies};
 use crate::plan::Plan;
 use crate::{Event, Kind};
 
@@ -18,42 +20,73 @@ pub async fn prepare(
     plan: &mut Plan<'_>,
 ) -> Result<()> {
     for item in items {
-        match item {
-            Item::Schema { schema, old_rows } => cache.observe(schema, &old_rows, plan),
-            Item::Dropped(id) => cache.retire(&id, Life::Dropped, plan),
-            Item::Excluded(id) => cache.retire(&id, Life::Excluded, plan),
-            Item::Gap(why) => {
-                let message = format!("reading every table again: {why}");
-                plan.announce(Event::new(Kind::ResyncStarted, &plan.settings.name, message));
-                cache.update_where(Table::is_active, |table| table.reread(Scope::Table));
-            }
-            Item::Stale(id, stale) => {
-                cache.active(&id).into_iter().for_each(|table| table.distrust(stale.clone(), plan))
-            }
-            Item::Replaced { table, column, count, what } => {
-                cache.active(&table).into_iter().for_each(|table| table.count_replaced(column, count, what, plan));
-            }
-            Item::Truncated(id) => {
-                let Some(table) = cache.active(&id) else { continue };
-                table.push(Step::Truncate, plan);
-                plan.say(Kind::TableTruncated, table.name(), "truncated at the source, and so in the sink");
-            }
-            Item::Changes(changes) => {
-                let Some(table) = cache.active(&changes.table).filter(|table| table.takes_changes()) else { continue };
-                let prepared = match table.schema.key.is_empty() {
-                    true => prepare_copies(table, &changes, plan),
-                    false => prepare_keyed(table, changes, capture, plan).await,
-                };
-                prepared.map_err(|error| error.at(table.name()))?;
-            }
+        let Some(changes) = follow(item, cache, plan) else { continue };
+        let Some(table) = cache.active(&changes.table) else { continue };
+        if !table.pending.is_empty() && changes.ops.iter().any(is_image) {
+            table.reconcile(Leave::RowsChanged, &BTreeMap::new(), plan);
         }
+        let prepared = match table.schema().key.is_empty() {
+            _ if !table.takes_changes() => continue,
+            true => prepare_keyless(table, &changes, plan),
+            false => prepare_keyed(table, changes, capture, plan).await,
+        };
+        prepared.map_err(|error| error.at(table.name()))?;
     }
     Ok(())
 }
 
-fn prepare_copies(table: &mut Table, changes: &Changes, plan: &mut Plan) -> Result<()> {
-    let (removed, added) = net_copies(changes)?;
-    let rows = table.conform(&changes.rows, true, plan)?;
+/// Acts on anything but changes to rows, which it hands back.
+pub fn follow(item: Item, cache: &mut Cache, plan: &mut Plan) -> Option<Changes> {
+    match item {
+        Item::Changes(changes) => return Some(changes),
+        Item::Schema { schema, old_rows } => cache.observe(schema, &old_rows, plan),
+        Item::Dropped(id) => cache.retire(&id, Life::Dropped, plan),
+        Item::Excluded(id) => cache.retire(&id, Life::Excluded, plan),
+        Item::Stale(id, stale) => cache.active(&id)?.distrust(stale, plan),
+        Item::Replaced { table, column, count, what } => {
+            cache.active(&table)?.count_replaced(column, count, what, plan)
+        }
+        Item::Gap(why) => {
+            plan.announce(Event::new(
+                Kind::ResyncStarted,
+                &plan.settings.name,
+                format!("reading every table again: {why}"),
+            ));
+            cache.update_where(Table::is_active, |table| table.reread(Scope::Table));
+        }
+        Item::Truncated(id) => truncate(cache.active(&id)?, plan),
+    }
+    None
+}
+
+fn truncate(table: &mut Table, plan: &mut Plan) {
+    if plan.settings.policy(table.name()).on_truncate == OnTruncate::Hold {
+        return table.hold(Cause::Decision, "it was truncated".into(), plan);
+    }
+    table.push(Step::Truncate, plan);
+    let effect = match table.mode() {
+        TableMode::Mirror => "and so in the sink",
+        TableMode::SoftDelete | TableMode::History => "so the sink marks all its rows as gone",
+        TableMode::Append => "which takes no row from the sink",
+    };
+    plan.say(Kind::TableTruncated, table.name(), format!("truncated at the source, {effect}"));
+}
+
+/// Whether a row with this op is one that the source had after the change.
+fn is_image(op: &Op) -> bool {
+    matches!(op, Op::Insert | Op::Update)
+}
+
+fn images(ops: &[Op]) -> Vec<u32> {
+    (0..).zip(ops).filter(|(_, op)| is_image(op)).map(|(row, _)| row).collect()
+}
+
+fn prepare_keyless(table: &mut Table, changes: &Changes, plan: &mut Plan) -> Result<()> {
+    let (removed, added) = match table.mode() {
+        TableMode::Append => (Vec::<u32>::new().into(), images(&changes.ops).into()),
+        _ => net_copies(changes)?,
+    };
+    let rows = table.conform(&changes.rows, &table.schema().column_ids(), true, plan)?;
     table.push(Step::DeleteCopies(rows.take(&removed)?), plan);
     table.push(Step::Append(rows.take(&added)?), plan);
     Ok(())
@@ -65,8 +98,9 @@ async fn prepare_keyed(
     capture: &mut dyn Capture,
     plan: &mut Plan<'_>,
 ) -> Result<()> {
-    let key = table.schema.key.clone();
-    let mut folded = fold(&changes, &key)?;
+    let (key, all) = (table.schema().key.clone(), table.schema().column_ids());
+    changes.unchanged.retain(|(id, _)| !table.projection.outputs(&[*id]).is_empty());
+    let folded = fold(&changes, &key)?;
     let sparse: Vec<ColumnId> = changes.unchanged.iter().map(|(id, _)| *id).collect();
     for (id, values) in &mut changes.rows.columns {
         let Some(index) = sparse.iter().position(|sparse| sparse == id) else { continue };
@@ -74,54 +108,143 @@ async fn prepare_keyed(
             folded.origins[index].iter().map(|origin| if let Origin::Row(row) = origin { Some(*row) } else { None });
         *values = values.take(&rows.collect())?;
     }
-    let rows = table.conform(&changes.rows, true, plan)?;
+    let rows = table.conform(&changes.rows, &all, true, plan)?;
     let Some(layout) = table.layout.clone() else { return Ok(()) };
 
-    // While a re-read is under way, the sink may lack the row or hold a stale cell.
-    let sink_is_exact = table.rereads.is_empty();
-    let origins = std::mem::take(&mut folded.origins);
-    let has = |row: u32, origin: Origin| origins.iter().any(|column| column[row as usize] == origin);
-    let needs_source = |row: u32| has(row, Origin::Source) || !sink_is_exact && has(row, Origin::Sink);
-    let written: Vec<u32> = [&folded.inserted[..], &folded.updated].concat();
-    let patched: Vec<u32> =
-        folded.updated.extract_if(.., |row| has(*row, Origin::Sink) && !needs_source(*row)).collect();
+    // A re-read may have yet to bring the row or the cell, or never will; a formula needs the cell itself; an appended row has no last one.
+    let is_formula = |id: &ColumnId| matches!(table.projection.recipes.get(id), Some(Recipe::Sql { .. }));
+    let sink_has_cells = table.rereads.is_empty()
+        && plan.settings.policy(table.name()).backfill
+        && !table.projection.outputs(&sparse).iter().any(is_formula)
+        && layout.mode != TableMode::Append;
+    let batch = Batch { changes: &changes, folded: &folded, rows, layout: &layout, sparse: &sparse, sink_has_cells };
+    let steps = match layout.mode {
+        TableMode::Mirror | TableMode::SoftDelete => batch.merge()?,
+        TableMode::History => vec![batch.versions(plan)?],
+        TableMode::Append => vec![Step::Append(batch.rows.take(&images(&changes.ops).into())?)],
+    };
+    steps.into_iter().for_each(|step| table.push(step, plan));
 
-    let deleted = rows.project(&layout.key).take(&folded.deleted.into())?;
-    let (updated, inserted) = (rows.take(&folded.updated.into())?, rows.take(&folded.inserted.into())?);
-    table.push(Step::Merge { deleted, updated, inserted }, plan);
-    if !patched.is_empty() {
-        let mask =
-            |column: &Vec<Origin>| patched.iter().map(|row| Some(column[*row as usize] == Origin::Sink)).collect();
-        let masks: Vec<BooleanArray> = origins.iter().map(mask).collect();
-        let unchanged = layout.names_of(&sparse).into_iter().zip(masks).collect();
-        table.push(Step::Patch { rows: rows.take(&patched.into())?, unchanged }, plan);
-    }
-
-    let unsent: Vec<_> =
-        table.schema.columns.iter().map(|c| c.id).filter(|id| changes.rows.get(id).is_none()).collect();
-    let incomplete: Vec<u32> = written.iter().copied().filter(|row| needs_source(*row)).collect();
-    for (columns, rows) in [(sparse, incomplete), (unsent, written)] {
+    let written = [&folded.inserted[..], &folded.updated].concat();
+    let incomplete = written.iter().copied().filter(|row| batch.needs_source(*row)).collect();
+    let unsent = table.inputs(&all).into_iter().filter(|id| changes.rows.get(id).is_none()).collect();
+    for (columns, rows) in [(sparse.clone(), incomplete), (unsent, written)] {
         if !columns.is_empty() && !rows.is_empty() {
-            let keys = changes.rows.project(&key).take(&UInt32Array::from(rows))?;
-            fetch(table, keys, columns, capture, plan).await?;
+            fetch(table, changes.rows.project(&key).take(&UInt32Array::from(rows))?, columns, capture, plan).await?;
         }
     }
     Ok(())
 }
 
-/// Fills cells from the source as it is now. If that is ahead of the stream, a later change writes them again.
+/// One table's changes, folded, in the sink's names and types.
+struct Batch<'a> {
+    changes: &'a Changes,
+    folded: &'a Folded,
+    rows: Rows<String>,
+    layout: &'a Layout,
+    /// The source's columns that have cells which were not sent.
+    sparse: &'a [ColumnId],
+    sink_has_cells: bool,
+}
+
+impl Batch<'_> {
+    fn has(&self, row: u32, origin: Origin) -> bool {
+        self.folded.origins.iter().any(|column| column[row as usize] == origin)
+    }
+
+    fn needs_source(&self, row: u32) -> bool {
+        self.has(row, Origin::Source) || !self.sink_has_cells && self.has(row, Origin::Sink)
+    }
+
+    fn take(&self, rows: Vec<u32>) -> Result<Rows<String>> {
+        self.rows.take(&rows.into())
+    }
+
+    fn keys(&self, rows: Vec<u32>) -> Result<Rows<String>> {
+        self.rows.project(&self.layout.key).take(&rows.into())
+    }
+
+    /// For each of the sink's columns, which of `rows` keep the cell that the sink has.
+    fn unchanged(&self, rows: &[u32]) -> Vec<(String, BooleanArray)> {
+        let masks = self.sparse.iter().zip(&self.folded.origins).flat_map(|(id, origins)| {
+            let mask: BooleanArray = rows.iter().map(|row| Some(origins[*row as usize] == Origin::Sink)).collect();
+            self.layout
+                .columns
+                .iter()
+                .filter(|column| column.is_fed_by(*id))
+                .map(move |column| (column.name.clone(), mask.clone()))
+        });
+        masks.filter(|(_, mask)| mask.true_count() > 0).collect()
+    }
+
+    fn merge(&self) -> Result<Vec<Step>> {
+        let Folded { deleted, inserted, updated, successors, .. } = self.folded;
+        let (mut updated, mut deleted_last) = (updated.clone(), Vec::new());
+        let mut deleted = deleted.clone();
+        if self.layout.mode == TableMode::SoftDelete {
+            // A row is marked as it last stood, even if it came and went within the batch.
+            let is_last_image =
+                |row: &u32| successors[*row as usize].is_some_and(|next| deleted.binary_search(&next).is_ok());
+            updated.extend(images(&self.changes.ops).into_iter().filter(is_last_image));
+            deleted_last = std::mem::take(&mut deleted);
+        }
+        let patched: Vec<u32> =
+            updated.extract_if(.., |row| self.has(*row, Origin::Sink) && !self.needs_source(*row)).collect();
+        let mut steps = vec![Step::Merge {
+            deleted: self.keys(deleted)?,
+            updated: self.take(updated)?,
+            inserted: self.take(inserted.clone())?,
+        }];
+        if !patched.is_empty() {
+            steps.push(Step::Patch { unchanged: self.unchanged(&patched), rows: self.take(patched)? });
+        }
+        if !deleted_last.is_empty() {
+            steps.push(Step::Merge {
+                deleted: self.keys(deleted_last)?,
+                updated: self.take(Vec::new())?,
+                inserted: self.take(Vec::new())?,
+            });
+        }
+        Ok(steps)
+    }
+
+    fn versions(&self, plan: &Plan) -> Result<Step> {
+        let commits = &self.changes.commits;
+        let time = |row: u32| {
+            let commit = commits.partition_point(|(first, _)| *first <= row as usize).checked_sub(1);
+            commit.map_or(plan.stamp, |commit| commits[commit].1).timestamp_micros()
+        };
+        let mut ended = self.keys(self.folded.firsts.clone())?;
+        ended.columns.push((
+            VALID_TO.into(),
+            Values::times(self.folded.firsts.iter().map(|row| time(*row)).collect::<Vec<_>>()),
+        ));
+        let versions = images(&self.changes.ops);
+        let ends: Vec<_> = versions.iter().map(|row| self.folded.successors[*row as usize].map(time)).collect();
+        let starts: Vec<_> = versions.iter().map(|row| time(*row)).collect();
+        let (unchanged, mut rows) = (self.unchanged(&versions), self.take(versions)?);
+        rows.columns.extend([(VALID_FROM.into(), Values::times(starts)), (VALID_TO.into(), Values::times(ends))]);
+        Ok(Step::Versions { ended, rows, unchanged })
+    }
+}
+
+/// Fills what is made from the source's `columns` as they are now. If that is ahead of the stream, a later change
+/// writes them again.
 async fn fetch(
     table: &mut Table,
-    mut keys: Rows<ColumnId>,
+    mut rows: Rows<ColumnId>,
     columns: Vec<ColumnId>,
     capture: &mut dyn Capture,
     plan: &mut Plan<'_>,
 ) -> Result<()> {
-    match capture.fetch(&table.schema, &keys, &columns).await? {
+    let outputs = table.projection.outputs(&columns);
+    let inputs = table.inputs(&outputs).split_off(table.schema().key.len());
+    let since = (table.mode() == TableMode::Append).then_some(plan.stamp);
+    match capture.fetch(&table.reported, &rows, &inputs).await? {
         Some(cells) => {
-            keys.columns.extend(cells.columns);
-            let rows = table.conform(&keys, true, plan)?;
-            table.push(Step::Backfill { rows, since: None }, plan);
+            rows.columns.extend(cells.columns);
+            let rows = table.conform(&rows, &outputs, true, plan)?;
+            table.push(Step::Backfill { rows, since }, plan);
         }
         None => table.distrust(Stale::Unproven(columns), plan),
     }

@@ -1,5 +1,6 @@
 //! What the PostgreSQL source and sink share: connecting, the classes of errors, and binary formats.
 
+pub mod binary;
 mod endpoint;
 mod error;
 pub mod numeric;

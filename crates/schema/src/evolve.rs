@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, ColumnId, Drift, Layout, Limits, LogicalType, SinkColumn, TableSchema, Widening, diff};
+use crate::{
+    Column, ColumnId, Drift, Layout, Limits, LogicalType, OnDroppedColumn, OnRename, Policy, Role, SinkColumn,
+    TableMode, TableSchema, Widening, diff,
+};
 
 /// What the rows that existed before a column was added hold in it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,9 +23,23 @@ pub enum OldRows {
 pub enum Alteration {
     AddColumn { column: String, ty: LogicalType },
     RenameColumn { from: String, to: String },
+    DropColumn { column: String },
     Widen(Widening),
+    Comment { column: String, text: Option<String> },
     FillFromColumn { column: String, from: String },
     FillWithConstant { column: String, ty: LogicalType, value: String },
+    Clear { column: String },
+}
+
+impl Alteration {
+    /// Whether it raises `_synced_at` in every row.
+    pub fn writes_every_row(&self) -> bool {
+        matches!(self, Self::FillFromColumn { .. } | Self::FillWithConstant { .. } | Self::Clear { .. })
+    }
+
+    pub fn loses_values(&self) -> bool {
+        matches!(self, Self::Clear { .. } | Self::DropColumn { .. })
+    }
 }
 
 /// One drift, and the alterations that follow it.
@@ -43,13 +60,12 @@ pub struct Evolution<'a> {
 pub struct Hints<'a> {
     /// For new columns, where the source can prove it.
     pub old_rows: &'a BTreeMap<ColumnId, OldRows>,
-    /// Whether rows from before the change are brought up to date. Keys always are.
-    pub backfill: bool,
+    pub policy: &'a Policy,
     /// The version of the old schema, which names a kept column that has to move aside.
     pub version: u32,
 }
 
-/// Changes `layout`, which follows `old`, so that it follows `new`. Nothing is dropped and nothing narrows.
+/// Changes `layout`, which follows `old`, so that it follows `new`. Nothing narrows, and only a policy drops anything.
 pub fn evolve<'a>(
     layout: &mut Layout,
     old: &'a TableSchema,
@@ -59,9 +75,16 @@ pub fn evolve<'a>(
 ) -> Evolution<'a> {
     // All departures come first, so that two columns can trade names.
     let mut departed = BTreeMap::new();
-    for (index, column) in layout.columns.iter_mut().enumerate() {
-        let stays = |id: &mut ColumnId| new.column(*id).is_some_and(|now| now.name == column.source_name);
-        departed.extend(column.source.take_if(|id| !stays(id)).map(|id| (id, index)));
+    for column in &mut layout.columns {
+        let now = column.origin.and_then(|id| new.column(id));
+        match (column.role, column.origin) {
+            (Role::Current, Some(id)) if now.is_none_or(|now| now.name != column.source_name) => {
+                departed.extend([(id, column.serial)])
+            }
+            (Role::Alias, _) if now.is_none() => {}
+            _ => continue,
+        }
+        column.role = Role::Kept;
     }
     let mut planner =
         Planner { layout, new, hints, limits, departed, alterations: Vec::new(), reread: BTreeSet::new() };
@@ -76,8 +99,8 @@ struct Planner<'a> {
     new: &'a TableSchema,
     hints: Hints<'a>,
     limits: &'a Limits,
-    /// Where the columns that were dropped or renamed stand in the layout.
-    departed: BTreeMap<ColumnId, usize>,
+    /// The serials of the columns that were dropped or renamed.
+    departed: BTreeMap<ColumnId, u32>,
     alterations: Vec<Alteration>,
     reread: BTreeSet<ColumnId>,
 }
@@ -86,9 +109,10 @@ impl Planner<'_> {
     fn follow<'d>(&mut self, drift: Drift<'d>) -> Finding<'d> {
         match drift {
             Drift::Added(column) => self.add(column),
+            Drift::Dropped(column) => self.dispose(column.id),
             Drift::Renamed { new, .. } => self.rename(new),
             Drift::Retyped { old, new } => self.retype(old, new),
-            Drift::Dropped(_) | Drift::KeyChanged => {}
+            Drift::KeyChanged => {}
         }
         Finding { drift, alterations: std::mem::take(&mut self.alterations) }
     }
@@ -103,55 +127,98 @@ impl Planner<'_> {
             Some(OldRows::Constant(value)) if ty == column.ty => {
                 self.alterations.push(Alteration::FillWithConstant { column: name, ty, value: value.clone() });
             }
-            _ => drop(self.reread.insert(column.id)),
+            _ => self.reread(column),
         }
     }
 
+    /// Does with a column that is no longer fed as `on_dropped_column` says.
+    fn dispose(&mut self, id: ColumnId) {
+        let policy = self.hints.policy.on_dropped_column;
+        let Some(index) =
+            self.departed_index(id).filter(|_| matches!(policy, OnDroppedColumn::Clear | OnDroppedColumn::Drop))
+        else {
+            return;
+        };
+        let column = self.layout.columns[index].name.clone();
+        if policy == OnDroppedColumn::Clear {
+            return self.alterations.push(Alteration::Clear { column });
+        }
+        self.layout.columns.remove(index);
+        self.alterations.push(Alteration::DropColumn { column });
+    }
+
     fn rename(&mut self, column: &Column) {
-        let Some(&index) = self.departed.get(&column.id) else { return self.add(column) };
+        let Some(index) = self.departed_index(column.id) else { return self.add(column) };
         let name = self.claim_name(column);
-        let mut successor = self.layout.columns[index].clone();
-        let from = std::mem::replace(&mut successor.name, name.clone());
-        successor.source = Some(column.id);
-        successor.source_name = column.name.clone();
+        let predecessor = &mut self.layout.columns[index];
+        let from = predecessor.name.clone();
+        let mut successor = predecessor.clone();
+        (successor.name, successor.source_name, successor.role) = (name.clone(), column.name.clone(), Role::Current);
+        match self.hints.policy.on_rename {
+            OnRename::Rename => {
+                *predecessor = successor;
+                return self.alterations.push(Alteration::RenameColumn { from, to: name });
+            }
+            OnRename::Alias => predecessor.role = Role::Alias,
+            OnRename::Add | OnRename::Hold => {}
+        }
+        successor.comment = None;
         self.push(successor);
         if self.fills(column) {
             self.alterations.push(Alteration::FillFromColumn { column: name, from });
         }
+        if self.hints.policy.on_rename != OnRename::Alias {
+            self.dispose(column.id);
+        }
     }
 
     fn retype(&mut self, old: &Column, new: &Column) {
-        let widening = self.layout.fed_by_mut(new.id).and_then(|column| column.admit_type(&new.ty, self.limits));
-        let differs = widening.as_ref().is_some_and(Widening::respells) || !old.ty.reads_the_same_as(&new.ty);
-        if differs && self.fills(new) {
-            self.reread.insert(new.id);
+        let fed = self.layout.columns.iter_mut().filter(|column| column.is_fed_by(new.id));
+        let widenings: Vec<_> = fed.filter_map(|column| column.admit_type(&new.ty, self.limits)).collect();
+        if (widenings.iter().any(Widening::respells) || !old.ty.reads_the_same_as(&new.ty)) && self.fills(new) {
+            self.reread(new);
         }
-        self.alterations.extend(widening.map(Alteration::Widen));
+        self.alterations.extend(widenings.into_iter().map(Alteration::Widen));
     }
 
-    /// The sink's name for `column`. A kept column that had the same name at the source moves aside.
+    /// The sink's name for `column`. A kept column or an alias that had the same name at the source moves aside.
     fn claim_name(&mut self, column: &Column) -> String {
-        let namesake = self.layout.columns.iter().rposition(|c| c.source.is_none() && c.source_name == column.name);
-        let Some(index) = namesake else { return self.layout.free_name(&column.name, self.limits) };
+        let is_namesake = |c: &SinkColumn| matches!(c.role, Role::Kept | Role::Alias) && c.source_name == column.name;
+        let Some(index) = self.layout.columns.iter().position(is_namesake) else {
+            return self.layout.free_name(&column.name, self.limits);
+        };
         let aside = self.layout.free_name(&format!("{}__v{}", column.name, self.hints.version), self.limits);
-        let vacated = std::mem::replace(&mut self.layout.columns[index].name, aside.clone());
+        let namesake = &mut self.layout.columns[index];
+        (namesake.role, namesake.source_name) = (Role::Kept, aside.clone());
+        let vacated = std::mem::replace(&mut namesake.name, aside.clone());
         self.alterations.push(Alteration::RenameColumn { from: vacated.clone(), to: aside });
         vacated
     }
 
+    fn departed_index(&self, id: ColumnId) -> Option<usize> {
+        self.layout.columns.iter().position(|column| self.departed.get(&id) == Some(&column.serial))
+    }
+
     fn push(&mut self, column: SinkColumn) {
         self.alterations.push(Alteration::AddColumn { column: column.name.clone(), ty: column.stored.clone() });
-        self.layout.columns.push(column);
+        self.layout.push(column);
+    }
+
+    /// A row that was appended records a moment, and so never takes a later value.
+    fn reread(&mut self, column: &Column) {
+        if self.layout.mode != TableMode::Append {
+            self.reread.insert(column.id);
+        }
     }
 
     /// In a table without a key, every column serves as part of one.
     fn fills(&self, column: &Column) -> bool {
-        self.hints.backfill || self.new.key.is_empty() || self.new.key.contains(&column.id)
+        self.hints.policy.backfill || self.new.key.is_empty() || self.new.key.contains(&column.id)
     }
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use proptest::prelude::*;
 
     use super::Alteration::*;
@@ -161,7 +228,7 @@ mod tests {
     use crate::types::tests::{any_type, seeded};
     use crate::{SinkName, TableId, TableName, Tracking};
 
-    fn table(columns: &[(u32, &str, LogicalType)]) -> TableSchema {
+    pub fn table(columns: &[(u32, &str, LogicalType)]) -> TableSchema {
         let column = |(id, name, ty): &(u32, &str, LogicalType)| Column {
             id: ColumnId(*id),
             name: (*name).to_owned(),
@@ -179,13 +246,18 @@ mod tests {
     }
 
     fn layout_of(schema: &TableSchema) -> Layout {
-        Layout::new(SinkName { schema: "s".into(), table: "t".into() }, schema, &NARROW)
+        Layout::new(SinkName { schema: "s".into(), table: "t".into() }, schema, TableMode::Mirror, &NARROW)
     }
 
     fn plan(old: &TableSchema, new: &TableSchema, backfill: bool) -> (Vec<Alteration>, Vec<u32>) {
         let old_rows = BTreeMap::from([(ColumnId(7), OldRows::Constant("7".into())), (ColumnId(8), OldRows::Null)]);
-        let evolution =
-            evolve(&mut layout_of(old), old, new, Hints { old_rows: &old_rows, backfill, version: 3 }, &NARROW);
+        let evolution = evolve(
+            &mut layout_of(old),
+            old,
+            new,
+            Hints { old_rows: &old_rows, policy: &Policy { backfill, ..Policy::default() }, version: 3 },
+            &NARROW,
+        );
         let alterations = evolution.findings.into_iter().flat_map(|finding| finding.alterations).collect();
         (alterations, evolution.reread.iter().map(|id| id.0).collect())
     }
@@ -228,7 +300,7 @@ mod tests {
     fn a_replaced_table_is_matched_by_name() {
         let (mut old, new) = (table(&[(1, "a", Int32), (2, "b", Text)]), table(&[(1, "b", Text)]));
         let mut layout = layout_of(&old);
-        layout.adopt_identities(&mut old, &new);
+        layout.renumber(&old.adopt_identities(&new));
         assert!(matches!(diff(&old, &new)[..], [Drift::Dropped(column)] if column.name == "a"));
         assert_eq!(layout.names_of(&[ColumnId(1)]), ["b"]);
     }
@@ -245,17 +317,22 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 500, ..seeded() })]
 
         #[test]
-        fn any_history_leaves_one_fitting_column_for_each(history in proptest::collection::vec(any_table(), 2..6)) {
+        fn any_history_leaves_one_fitting_column_for_each(
+            history in proptest::collection::vec(any_table(), 2..6),
+            on_rename in proptest::sample::select(&[OnRename::Add, OnRename::Alias, OnRename::Rename]),
+            on_dropped_column in proptest::sample::select(&[OnDroppedColumn::Keep, OnDroppedColumn::Drop]),
+        ) {
+            let policy = &Policy { on_rename, on_dropped_column, ..Policy::default() };
             let mut layout = layout_of(&history[0]);
             for (version, pair) in (1..).zip(history.windows(2)) {
                 let before = layout.clone();
-                evolve(&mut layout, &pair[0], &pair[1], Hints { old_rows: &BTreeMap::new(), backfill: true, version }, &NARROW);
+                evolve(&mut layout, &pair[0], &pair[1], Hints { old_rows: &BTreeMap::new(), policy, version }, &NARROW);
                 for column in &pair[1].columns {
                     let stored = &layout.fed_by(column.id).unwrap().stored;
                     prop_assert!(stored.holds(&column.ty) || column.ty == Numeric, "{stored} for {}", column.ty);
                 }
-                prop_assert_eq!(layout.columns.len() - layout.kept().count(), pair[1].columns.len());
-                prop_assert!(layout.columns.len() >= before.columns.len());
+                prop_assert_eq!(layout.columns.iter().filter(|c| c.role == Role::Current).count(), pair[1].columns.len());
+                prop_assert!(layout.columns.len() >= before.columns.len() || on_dropped_column == OnDroppedColumn::Drop);
                 let names: BTreeSet<_> = layout.columns.iter().map(|c| c.name.to_lowercase()).collect();
                 prop_assert_eq!(names.len(), layout.columns.len());
                 prop_assert!(names.iter().all(|name| name.len() <= NARROW.name_bytes && name != "_synced_at"));

@@ -1,16 +1,22 @@
 //! A table as it stands in the sink.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, ColumnId, Limits, LogicalType, TableSchema};
+use crate::{Column, ColumnId, Limits, LogicalType, TableMode, TableSchema, stable_hash};
 
 /// The column that every write to a row raises.
 pub const SYNCED_AT: &str = "_synced_at";
+pub const DELETED_AT: &str = "_deleted_at";
+pub const VALID_FROM: &str = "_valid_from";
+pub const VALID_TO: &str = "_valid_to";
+/// In an [`Undo`] table: when the image was replaced.
+pub const REPLACED_AT: &str = "_replaced_at";
 
-/// Our own columns.
-const RESERVED: [&str; 4] = [SYNCED_AT, "_deleted_at", "_valid_from", "_valid_to"];
+const RESERVED: [&str; 4] = [SYNCED_AT, DELETED_AT, VALID_FROM, VALID_TO];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SinkName {
@@ -24,11 +30,28 @@ impl fmt::Display for SinkName {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Fed by its origin.
+    Current,
+    /// Fed by its origin too, under a name that this had before.
+    Alias,
+    /// No longer fed.
+    Kept,
+    /// One of ours.
+    Own,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SinkColumn {
+    /// Never changes, and is never used again in its table.
+    pub serial: u32,
     pub name: String,
-    /// The source column that feeds it; `None` once that is gone and this one is only kept.
-    pub source: Option<ColumnId>,
+    pub role: Role,
+    /// The column that feeds or fed it.
+    pub origin: Option<ColumnId>,
+    pub comment: Option<String>,
     /// The name that it has or had at the source.
     pub source_name: String,
     /// The type that it has in the sink.
@@ -55,10 +78,46 @@ impl Widening {
 }
 
 impl SinkColumn {
+    /// Its serial is given by [`Layout::push`].
     pub(crate) fn new(name: String, column: &Column, limits: &Limits) -> Self {
         let (needs, elastic) = first_need(&column.ty, limits);
-        let stored = limits.store(&needs, elastic);
-        Self { name, source: Some(column.id), source_name: column.name.clone(), stored, needs, elastic }
+        let (stored, source_name) = (limits.store(&needs, elastic), column.name.clone());
+        Self {
+            serial: 0,
+            name,
+            role: Role::Current,
+            origin: Some(column.id),
+            comment: None,
+            source_name,
+            stored,
+            needs,
+            elastic,
+        }
+    }
+
+    fn own(name: &str) -> Self {
+        let (name, stored) = (name.to_owned(), LogicalType::TimestampTz);
+        let (source_name, needs) = (name.clone(), stored.clone());
+        Self {
+            serial: 0,
+            name,
+            role: Role::Own,
+            origin: None,
+            comment: None,
+            source_name,
+            stored,
+            needs,
+            elastic: false,
+        }
+    }
+
+    pub fn is_fed_by(&self, id: ColumnId) -> bool {
+        matches!(self.role, Role::Current | Role::Alias) && self.origin == Some(id)
+    }
+
+    /// Its name in an [`Undo`] table, which a rename does not change.
+    pub fn undo_name(&self) -> String {
+        format!("c{}", self.serial)
     }
 
     /// Makes room for a column declared as `ty`.
@@ -87,47 +146,92 @@ fn first_need(declared: &LogicalType, limits: &Limits) -> (LogicalType, bool) {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
     pub name: SinkName,
+    /// Names what belongs to the table, such as its key. It stays through a rename.
+    pub identity: u64,
     pub columns: Vec<SinkColumn>,
     /// The names of the key's columns.
     pub key: Vec<String>,
+    pub mode: TableMode,
+    pub undo: Option<Box<Undo>>,
+    pub next_serial: u32,
+}
+
+/// Where the images of rows go before they are overwritten, while a restore point needs them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Undo {
+    /// Has a column for each one that some restore point has, with the same serial.
+    pub table: Layout,
+    /// The newest restore point. A row that was written since then has had its image saved.
+    pub since: DateTime<Utc>,
+}
+
+impl Undo {
+    pub fn new(name: SinkName) -> Self {
+        let columns = vec![SinkColumn { serial: u32::MAX, ..SinkColumn::own(REPLACED_AT) }];
+        Self { table: Layout { columns, ..Layout::empty(name, TableMode::Mirror) }, since: DateTime::UNIX_EPOCH }
+    }
 }
 
 impl Layout {
-    pub fn new(name: SinkName, schema: &TableSchema, limits: &Limits) -> Self {
-        let mut layout = Self { name, columns: Vec::new(), key: Vec::new() };
+    pub fn new(name: SinkName, schema: &TableSchema, mode: TableMode, limits: &Limits) -> Self {
+        let mut layout = Self::empty(name, mode);
         for column in &schema.columns {
-            let name = layout.free_name(&column.name, limits);
-            layout.columns.push(SinkColumn::new(name, column, limits));
+            layout.push(SinkColumn::new(layout.free_name(&column.name, limits), column, limits));
         }
+        let own: &[&str] = match mode {
+            TableMode::SoftDelete => &[DELETED_AT],
+            TableMode::History => &[VALID_FROM, VALID_TO],
+            TableMode::Mirror | TableMode::Append => &[],
+        };
+        own.iter().for_each(|name| layout.push(SinkColumn::own(name)));
         layout.key = layout.names_of(&schema.key);
         layout
     }
 
-    pub fn fed_by(&self, id: ColumnId) -> Option<&SinkColumn> {
-        self.columns.iter().find(|column| column.source == Some(id))
+    fn empty(name: SinkName, mode: TableMode) -> Self {
+        Self {
+            identity: stable_hash(&name.to_string()),
+            name,
+            columns: Vec::new(),
+            key: Vec::new(),
+            mode,
+            undo: None,
+            next_serial: 1,
+        }
     }
 
-    pub fn fed_by_mut(&mut self, id: ColumnId) -> Option<&mut SinkColumn> {
-        self.columns.iter_mut().find(|column| column.source == Some(id))
+    /// For a table about to be created: one that had this name may live on under another.
+    pub fn renew_identity(&mut self, now: DateTime<Utc>) {
+        self.identity = stable_hash(&format!("{} {now}", self.name));
+    }
+
+    pub(crate) fn push(&mut self, column: SinkColumn) {
+        self.columns.push(SinkColumn { serial: self.next_serial, ..column });
+        self.next_serial += 1;
+    }
+
+    pub fn fed_by(&self, id: ColumnId) -> Option<&SinkColumn> {
+        self.columns.iter().find(|column| column.role == Role::Current && column.origin == Some(id))
+    }
+
+    pub fn with_serial(&self, serial: u32) -> Option<&SinkColumn> {
+        self.columns.iter().find(|column| column.serial == serial)
     }
 
     /// The columns that the source no longer has.
     pub fn kept(&self) -> impl Iterator<Item = &SinkColumn> {
-        self.columns.iter().filter(|column| column.source.is_none())
+        self.columns.iter().filter(|column| column.role == Role::Kept)
     }
 
     pub fn names_of(&self, ids: &[ColumnId]) -> Vec<String> {
         ids.iter().filter_map(|id| self.fed_by(*id)).map(|column| column.name.clone()).collect()
     }
 
-    /// Pairs the columns of `old` with those of `new` by name, for a table that was replaced by another.
-    pub fn adopt_identities(&mut self, old: &mut TableSchema, new: &TableSchema) {
-        let namesake = |name: &str| new.columns.iter().find(|column| column.name == name).map(|column| column.id);
-        let mut unused = (0..).map(ColumnId).filter(|id| new.column(*id).is_none());
-        let pairs: Vec<_> = old.columns.iter().map(|c| (c.id, namesake(&c.name).or_else(|| unused.next()))).collect();
-        let ids = old.columns.iter_mut().map(|column| &mut column.id).chain(&mut old.key);
-        for id in ids.chain(self.columns.iter_mut().filter_map(|column| column.source.as_mut())) {
-            *id = pairs.iter().find(|(from, _)| from == id).and_then(|(_, to)| *to).unwrap_or(*id);
+    /// See [`TableSchema::adopt_identities`]. A column that the old table had already lost has no origin in the new one.
+    pub fn renumber(&mut self, ids: &BTreeMap<ColumnId, ColumnId>) {
+        let saved = self.undo.iter_mut().flat_map(|undo| &mut undo.table.columns);
+        for column in self.columns.iter_mut().chain(saved) {
+            column.origin = column.origin.and_then(|id| ids.get(&id).copied().or(id.is_derived().then_some(id)));
         }
     }
 

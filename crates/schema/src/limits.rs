@@ -23,7 +23,7 @@ pub struct Limits {
 impl Limits {
     /// The type of the column that stores values of `ty`. A `roomy` decimal takes all the digits it can, so that it
     /// is altered less often as values grow.
-    pub(crate) fn store(&self, ty: &LogicalType, roomy: bool) -> LogicalType {
+    pub fn store(&self, ty: &LogicalType, roomy: bool) -> LogicalType {
         match ty {
             Decimal { digits, scale } if digits.saturating_add(*scale) > self.decimal_precision => {
                 self.store(&Numeric, roomy)

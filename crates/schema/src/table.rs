@@ -1,5 +1,6 @@
 //! A table as its source describes it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,15 @@ pub struct TableId(pub String);
 /// What stays the same when a column is renamed, and differs when it is dropped and added again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ColumnId(pub u32);
+
+impl ColumnId {
+    /// Sources give out only ids below this; the rest are for derived columns.
+    pub(crate) const FIRST_DERIVED: u32 = 1 << 31;
+
+    pub(crate) fn is_derived(self) -> bool {
+        self.0 >= Self::FIRST_DERIVED
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
@@ -72,6 +82,31 @@ pub struct TableSchema {
 impl TableSchema {
     pub fn column(&self, id: ColumnId) -> Option<&Column> {
         self.columns.iter().find(|column| column.id == id)
+    }
+
+    pub fn column_named(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// For a table that was replaced by `new`: gives each column the id of its namesake there, or else an unused one.
+    pub fn adopt_identities(&mut self, new: &Self) -> BTreeMap<ColumnId, ColumnId> {
+        let mut unused = (0..ColumnId::FIRST_DERIVED).rev().map(ColumnId).filter(|id| new.column(*id).is_none());
+        let pair = |column: &Column| {
+            Some((column.id, new.column_named(&column.name).map(|namesake| namesake.id).or_else(|| unused.next())?))
+        };
+        let ids = self.columns.iter().filter_map(pair).collect();
+        self.renumber(&ids);
+        ids
+    }
+
+    pub fn renumber(&mut self, ids: &BTreeMap<ColumnId, ColumnId>) {
+        for id in self.columns.iter_mut().map(|column| &mut column.id).chain(&mut self.key) {
+            *id = *ids.get(id).unwrap_or(id);
+        }
+    }
+
+    pub fn column_ids(&self) -> Vec<ColumnId> {
+        self.columns.iter().map(|column| column.id).collect()
     }
 
     pub fn column_names(&self, ids: impl IntoIterator<Item = ColumnId>) -> Vec<&str> {

@@ -130,6 +130,48 @@ impl fmt::Display for LogicalType {
     }
 }
 
+/// Reads what `Display` writes, and the usual other spellings.
+impl std::str::FromStr for LogicalType {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().to_lowercase();
+        if let Some(element) = text.strip_suffix("[]") {
+            return Ok(List(Box::new(element.parse()?)));
+        }
+        let (name, size) = text.strip_suffix(')').and_then(|text| text.split_once('(')).unwrap_or((&text, ""));
+        let sizes: Vec<u16> = size.split(',').filter_map(|number| number.trim().parse().ok()).collect();
+        Ok(match (name.trim(), &sizes[..]) {
+            ("decimal" | "numeric", []) => Numeric,
+            ("decimal" | "numeric", [digits]) => Decimal { digits: *digits, scale: 0 },
+            ("decimal" | "numeric", [precision, scale]) if scale <= precision => {
+                Decimal { digits: precision - scale, scale: *scale }
+            }
+            ("boolean" | "bool", _) => Boolean,
+            ("smallint" | "tinyint", _) => Int16,
+            ("integer" | "int", _) => Int32,
+            ("bigint", _) => Int64,
+            ("real" | "float", _) => Float32,
+            ("double" | "double precision", _) => Float64,
+            ("date", _) => Date,
+            ("timestamp", _) => Timestamp,
+            ("timestamptz" | "timestamp with time zone", _) => TimestampTz,
+            ("time", _) => Time,
+            ("interval", _) => Interval,
+            ("uuid", _) => Uuid,
+            ("bytea" | "blob", _) => Bytes,
+            ("jsonb", _) => Jsonb,
+            ("json", _) => Json,
+            ("text" | "varchar" | "string", _) => Text,
+            _ => {
+                return Err(format!(
+                    "unknown type `{text}`; some are bigint, decimal(12,2), double, date, timestamptz, json and text"
+                ));
+            }
+        })
+    }
+}
+
 #[cfg(test)]
 pub(crate) mod tests {
     use proptest::prelude::*;
@@ -161,6 +203,7 @@ pub(crate) mod tests {
             prop_assert!(joined.holds(&a) && joined.holds(&b));
             prop_assert_eq!(c.holds(&a) && c.holds(&b), c.holds(&joined));
             prop_assert_eq!(a.widen(&Text), Text);
+            prop_assert_eq!(a.to_string().parse(), Ok(a));
         }
     }
 

@@ -1,7 +1,9 @@
 //! DuckDB as a sink, embedded.
 
 mod append;
+mod expressions;
 mod file;
+mod scan;
 mod session;
 
 use std::path::PathBuf;
@@ -12,7 +14,19 @@ use driftless_connector::{Class, Error, Problem, Result};
 use driftless_schema::LogicalType::{self, *};
 use driftless_schema::{Limits, MAX_FIXED_PRECISION, Widening};
 use driftless_sink_sql::{Access, Dialect, Session, SqlSink};
+pub use expressions::Expressions;
 use file::File;
+
+const LIMITS: Limits = Limits {
+    name_bytes: usize::MAX,
+    folds_case: true,
+    reserved: &["rowid"],
+    decimal_precision: MAX_FIXED_PRECISION,
+    has_unbounded_decimal: false,
+    has_jsonb: false,
+    text_holds_nul: true,
+    batch_bytes: 16 << 20,
+};
 
 pub struct Options {
     pub path: PathBuf,
@@ -40,39 +54,29 @@ struct DuckDb(Arc<File>);
 #[async_trait]
 impl Dialect for DuckDb {
     fn limits(&self) -> Limits {
-        Limits {
-            name_bytes: usize::MAX,
-            folds_case: true,
-            reserved: &["rowid"],
-            decimal_precision: MAX_FIXED_PRECISION,
-            has_unbounded_decimal: false,
-            has_jsonb: false,
-            text_holds_nul: true,
-            batch_bytes: 16 << 20,
-        }
+        LIMITS
     }
 
     fn type_name(&self, ty: &LogicalType) -> String {
-        match ty {
-            Text | Numeric => "VARCHAR".to_owned(),
-            Bytes => "BLOB".to_owned(),
-            Jsonb => "JSON".to_owned(),
-            List(element) => format!("{}[]", self.type_name(element)),
-            standard => standard.to_string().to_uppercase(),
-        }
+        type_name(ty)
     }
 
     fn literal(&self, text: &str) -> String {
         literal(text)
     }
 
-    fn widened(&self, value: &str, widening: &Widening) -> String {
+    fn retyped(&self, value: &str, widening: &Widening) -> String {
         let value = match (&widening.from, &widening.to) {
             (List(_), Json | Text) => format!("to_json({value})"),
-            (Bytes, _) => format!("lower(hex({value}))"),
+            (Bytes, Text) => format!("lower(hex({value}))"),
+            (Text, Bytes) => format!("unhex({value})"),
+            (Text, List(_)) => format!("CAST({value} AS JSON)"),
             _ => value.to_owned(),
         };
-        format!("CAST({value} AS {})", self.type_name(&widening.to))
+        // ALTER also casts the rows that its transaction has deleted, which on the way back may not fit.
+        let grows_in_scale = matches!((&widening.from, &widening.to), (Decimal { scale, .. }, Decimal { scale: more, .. }) if more > scale);
+        let cast = format!("CAST({value} AS {})", self.type_name(&widening.to));
+        if widening.to.holds(&widening.from) || grows_in_scale { cast } else { format!("TRY({cast})") }
     }
 
     fn fingerprint(&self, texts: &[String]) -> String {
@@ -111,6 +115,16 @@ impl Dialect for DuckDb {
 
     async fn close(&self) {
         self.0.close().await;
+    }
+}
+
+fn type_name(ty: &LogicalType) -> String {
+    match ty {
+        Text | Numeric => "VARCHAR".to_owned(),
+        Bytes => "BLOB".to_owned(),
+        Jsonb => "JSON".to_owned(),
+        List(element) => format!("{}[]", type_name(element)),
+        standard => standard.to_string().to_uppercase(),
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use driftless_connector::sink::Answer;
 use driftless_connector::{Error, Result, Rows};
-use driftless_schema::SinkName;
+use driftless_schema::{LogicalType, SinkName};
 use driftless_sink_sql::{Access, Session};
 use duckdb::{Connection, InterruptHandle};
+use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use crate::append::append;
@@ -83,6 +84,20 @@ impl Session for DuckSession {
             Ok(Answer { columns: statement.column_names(), rows })
         })
         .await
+    }
+
+    async fn scan(
+        &mut self,
+        sql: &str,
+        columns: Vec<(String, LogicalType)>,
+        chunks: mpsc::Sender<Rows<String>>,
+    ) -> Result<()> {
+        let (sql, send) = (sql.to_owned(), move |rows| chunks.blocking_send(rows).map_err(Error::transient));
+        self.call(move |connection| {
+            connection.execute_batch("SET arrow_lossless_conversion = true")?;
+            Ok(crate::scan::stream(connection, &sql, &columns, send))
+        })
+        .await?
     }
 
     async fn load(&mut self, table: &SinkName, rows: Rows<String>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! PostgreSQL as a sink.
 
 mod copy;
+mod scan;
 mod session;
 
 use async_trait::async_trait;
@@ -39,10 +40,12 @@ impl Dialect for Postgres {
         literal(&text.replace('\0', "\u{fffd}"))
     }
 
-    fn widened(&self, value: &str, widening: &Widening) -> String {
+    fn retyped(&self, value: &str, widening: &Widening) -> String {
         let value = match (&widening.from, &widening.to) {
             (List(_), Json | Text) => format!("to_json({value})"),
-            (Bytes, _) => format!("encode({value}, 'hex')"),
+            (Bytes, Text) => format!("encode({value}, 'hex')"),
+            (Text, Bytes) => format!("decode({value}, 'hex')"),
+            (Text, whole) if whole.is_integer() => format!("CAST({value} AS numeric)"),
             _ => value.to_owned(),
         };
         format!("CAST({value} AS {})", widening.to)

@@ -6,8 +6,9 @@ use async_trait::async_trait;
 use driftless_connector::sink::Answer;
 use driftless_connector::{Error, Result, Rows};
 use driftless_postgres::{Classify, Endpoint, quote};
-use driftless_schema::{SinkName, stable_hash};
+use driftless_schema::{LogicalType, SinkName, stable_hash};
 use driftless_sink_sql::{Access, Session};
+use tokio::sync::mpsc;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, SimpleQueryMessage};
@@ -56,7 +57,8 @@ impl Session for PostgresSession {
     async fn begin(&mut self, access: Access) -> Result<()> {
         self.run(match access {
             Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-            Access::Write => "BEGIN ISOLATION LEVEL READ COMMITTED",
+            // A user's deferred constraint would fail the commit, where no one table is to blame.
+            Access::Write => "BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE",
         })
         .await
     }
@@ -89,6 +91,15 @@ impl Session for PostgresSession {
             columns,
             rows: self.client.simple_query(sql).await.classify()?.into_iter().filter_map(cells).collect(),
         })
+    }
+
+    async fn scan(
+        &mut self,
+        sql: &str,
+        columns: Vec<(String, LogicalType)>,
+        chunks: mpsc::Sender<Rows<String>>,
+    ) -> Result<()> {
+        crate::scan::stream(&self.client, sql, &columns, chunks).await
     }
 
     async fn load(&mut self, table: &SinkName, rows: Rows<String>) -> Result<()> {

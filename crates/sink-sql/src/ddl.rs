@@ -2,7 +2,7 @@
 
 use driftless_connector::Result;
 use driftless_connector::sink::Step;
-use driftless_schema::{Alteration, Layout, LogicalType, SYNCED_AT, SinkName, stable_hash};
+use driftless_schema::{Alteration, Layout, LogicalType, SYNCED_AT, SinkName, TableMode};
 
 use crate::{Dialect, Session};
 
@@ -10,12 +10,34 @@ use crate::{Dialect, Session};
 pub fn statement(dialect: &dyn Dialect, layout: &Layout, step: &Step) -> Option<String> {
     let table = || dialect.table(&layout.name);
     let quote = |name: &str| dialect.quote(name);
-    let key_name = || quote(&format!("driftless_key_{:016x}", stable_hash(&table())));
+    let key_name = || quote(&format!("driftless_key_{:016x}", layout.identity));
+    let is_unique = layout.mode == TableMode::Mirror;
     let action = match step {
         Step::Create => {
             let columns = layout.columns.iter().map(|column| (column.name.as_str(), &column.stored));
             let definitions = definitions(dialect, columns.chain([(SYNCED_AT, &LogicalType::TimestampTz)]));
             return Some(format!("CREATE TABLE {} ({definitions})", table()));
+        }
+        Step::Drop => return Some(format!("DROP TABLE IF EXISTS {}", table())),
+        Step::RenameFrom(old) => {
+            return Some(format!("ALTER TABLE {} RENAME TO {}", dialect.table(old), quote(&layout.name.table)));
+        }
+        Step::Alias(view) => return Some(format!("CREATE VIEW {} AS SELECT * FROM {}", dialect.table(view), table())),
+        Step::Alter(Alteration::Comment { column, text }) => {
+            let text = text.as_ref().map_or("NULL".to_owned(), |text| dialect.literal(text));
+            return Some(format!("COMMENT ON COLUMN {}.{} IS {text}", table(), quote(column)));
+        }
+        Step::Alter(Alteration::DropColumn { column }) => format!("DROP COLUMN {}", quote(column)),
+        Step::DeclareKey if dialect.has_indexed_keys() && !is_unique => {
+            return Some(format!(
+                "CREATE INDEX {} ON {} ({})",
+                key_name(),
+                table(),
+                list(&layout.key, |name| quote(name))
+            ));
+        }
+        Step::WithdrawKey(_) if dialect.has_indexed_keys() && !is_unique => {
+            return Some(format!("DROP INDEX IF EXISTS {}.{}", quote(&layout.name.schema), key_name()));
         }
         Step::Alter(Alteration::AddColumn { column, ty }) => {
             format!("ADD COLUMN {} {}", quote(column), dialect.type_name(ty))
@@ -26,7 +48,7 @@ pub fn statement(dialect: &dyn Dialect, layout: &Layout, step: &Step) -> Option<
             format!(
                 "ALTER COLUMN {column} TYPE {} USING {}",
                 dialect.type_name(&widening.to),
-                dialect.widened(&column, widening)
+                dialect.retyped(&column, widening)
             )
         }
         Step::DeclareKey if dialect.has_indexed_keys() => {

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use driftless_connector::sink::Answer;
 use driftless_connector::{Error, Problem, Result, Rows};
 use driftless_schema::{Limits, LogicalType, SinkName, Widening};
+use tokio::sync::mpsc;
 
 #[async_trait]
 pub trait Dialect: Send + Sync {
@@ -21,8 +22,8 @@ pub trait Dialect: Send + Sync {
 
     fn literal(&self, text: &str) -> String;
 
-    /// SQL for `value` in its column's wider type. It may not fail for any value.
-    fn widened(&self, value: &str, widening: &Widening) -> String;
+    /// SQL for `value` in another type. It may not fail for a wider type, nor for the way back from one.
+    fn retyped(&self, value: &str, widening: &Widening) -> String;
 
     /// SQL for one text that is equal for two rows exactly if all of `texts` are, NULLs included.
     fn fingerprint(&self, texts: &[String]) -> String;
@@ -64,6 +65,14 @@ pub trait Session: Send {
 
     /// Runs one query, and gives its cells as text.
     async fn query(&mut self, sql: &str) -> Result<Answer>;
+
+    /// Runs a query whose result has these columns, and sends its rows as they come.
+    async fn scan(
+        &mut self,
+        sql: &str,
+        columns: Vec<(String, LogicalType)>,
+        chunks: mpsc::Sender<Rows<String>>,
+    ) -> Result<()>;
 
     /// Appends in bulk.
     async fn load(&mut self, table: &SinkName, rows: Rows<String>) -> Result<()>;

@@ -10,20 +10,20 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use dialect::{Access, Dialect, Session};
-use driftless_connector::sink::{Answer, Sink, Step, StoredStream, Writer};
-use driftless_connector::{Problem, Result};
+use driftless_connector::sink::{Answer, Sink, Step, StoredStream, VersionRecord, Writer};
+use driftless_connector::{Problem, Result, Rows};
 use driftless_schema::{Layout, Limits, SinkName};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, mpsc};
 
 pub struct SqlSink {
     dialect: Arc<dyn Dialect>,
     /// Keeps sources that start together from each creating the state's tables.
-    setup: Arc<Mutex<()>>,
+    setup: Mutex<()>,
 }
 
 impl SqlSink {
     pub fn new(dialect: impl Dialect + 'static) -> Self {
-        Self { dialect: Arc::new(dialect), setup: Arc::default() }
+        Self { dialect: Arc::new(dialect), setup: Mutex::default() }
     }
 
     async fn reader(&self) -> Result<Box<dyn Session>> {
@@ -48,7 +48,11 @@ impl Sink for SqlSink {
     }
 
     async fn writer(&self) -> Result<Box<dyn Writer>> {
-        Ok(Box::new(writer::SqlWriter::new(self.dialect.clone(), self.dialect.connect().await?, self.setup.clone())))
+        let (mut session, _alone) = (self.dialect.connect().await?, self.setup.lock().await);
+        session.begin(Access::Write).await?;
+        state::ensure(&*self.dialect, &mut *session).await?;
+        session.commit().await?;
+        Ok(Box::new(writer::SqlWriter::new(self.dialect.clone(), session)))
     }
 
     async fn streams(&self) -> Result<Vec<StoredStream>> {
@@ -70,6 +74,19 @@ impl Sink for SqlSink {
             });
         }
         Ok(counts)
+    }
+
+    async fn history(&self, stream: &str, key: &str) -> Result<Vec<VersionRecord>> {
+        state::history(&*self.dialect, &mut *self.reader().await?, stream, key).await
+    }
+
+    async fn scan(&self, table: &Layout, columns: &[String], chunks: mpsc::Sender<Rows<String>>) -> Result<()> {
+        let wanted = columns.iter().filter_map(|name| table.columns.iter().find(|column| column.name == *name));
+        let typed = wanted.map(|column| (column.name.clone(), column.stored.clone())).collect();
+        let selection = ddl::list(columns, |name| format!("t.{}", self.dialect.quote(name)));
+        let sql =
+            format!("SELECT {selection} FROM {} t WHERE {}", self.dialect.table(&table.name), rows::is_present(table));
+        self.reader().await?.scan(&sql, typed, chunks).await
     }
 
     async fn query(&self, sql: &str) -> Result<Answer> {

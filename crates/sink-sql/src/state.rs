@@ -1,7 +1,7 @@
 //! The schema `_driftless`: checkpoints, the metadata cache and schema history.
 
 use chrono::{DateTime, Utc};
-use driftless_connector::sink::{Checkpoint, Completeness, Guard, StoredStream, TableRecord};
+use driftless_connector::sink::{Checkpoint, Completeness, Guard, StoredStream, TableRecord, VersionRecord};
 use driftless_connector::{Class, Error, Result};
 use driftless_schema::LogicalType::{self, *};
 use driftless_schema::SinkName;
@@ -48,7 +48,7 @@ async fn exists(dialect: &dyn Dialect, session: &mut dyn Session) -> Result<bool
     table_exists(dialect, session, &SinkName { schema: SCHEMA.into(), table: "streams".into() }).await
 }
 
-pub async fn take_fence(dialect: &dyn Dialect, session: &mut dyn Session, stream: &str) -> Result<i64> {
+pub async fn ensure(dialect: &dyn Dialect, session: &mut dyn Session) -> Result<()> {
     if !exists(dialect, session).await? {
         ensure_schema(dialect, session, SCHEMA).await?;
         let tables = [
@@ -63,6 +63,10 @@ pub async fn take_fence(dialect: &dyn Dialect, session: &mut dyn Session, stream
         }
         session.execute(TABLES_VIEW).await?;
     }
+    Ok(())
+}
+
+pub async fn take_fence(dialect: &dyn Dialect, session: &mut dyn Session, stream: &str) -> Result<i64> {
     let stream = dialect.literal(stream);
     if session.execute(&format!("UPDATE _driftless.streams SET fence = fence + 1 WHERE stream = {stream}")).await? == 0
     {
@@ -101,19 +105,48 @@ pub async fn load(dialect: &dyn Dialect, session: &mut dyn Session, stream: Opti
         .ok_or_else(|| Error::fatal("the state in _driftless is damaged"))
 }
 
-/// Checks the guard, and keeps anyone else from changing it until the transaction ends.
-pub async fn lock(dialect: &dyn Dialect, session: &mut dyn Session, guard: &Guard) -> Result<()> {
-    let (stream, Guard { fence, revision, .. }) = (dialect.literal(&guard.stream), guard);
-    let lock = format!(
-        "UPDATE _driftless.streams SET fence = fence WHERE stream = {stream} AND fence = {fence} AND revision = {revision}"
+pub async fn history(
+    dialect: &dyn Dialect,
+    session: &mut dyn Session,
+    stream: &str,
+    key: &str,
+) -> Result<Vec<VersionRecord>> {
+    let sql = format!(
+        "SELECT source_table, version, changed_at, cause, ddl, definition FROM _driftless.schema_history \
+         WHERE stream = {} AND table_key = {} ORDER BY version",
+        dialect.literal(stream),
+        dialect.literal(key)
     );
-    match session.execute(&lock).await? {
-        1 => Ok(()),
-        _ => Err(verify(dialect, session, guard)
-            .await
-            .err()
-            .unwrap_or_else(|| Error::fatal("the state in _driftless is damaged"))),
-    }
+    let record = |row: Vec<Option<String>>| {
+        let [source_table, version, time, cause, ddl, definition] =
+            <[_; 6]>::try_from(row.into_iter().flatten().collect::<Vec<_>>()).ok()?;
+        let changed_at = DateTime::parse_from_str(&time, "%Y-%m-%d %H:%M:%S%.f%#z").ok()?.to_utc();
+        Some(VersionRecord {
+            key: key.to_owned(),
+            source_table,
+            version: version.parse().ok()?,
+            changed_at,
+            cause,
+            ddl,
+            definition,
+        })
+    };
+    session
+        .query(&sql)
+        .await?
+        .rows
+        .into_iter()
+        .map(record)
+        .collect::<Option<_>>()
+        .ok_or_else(|| Error::fatal("the history in _driftless is damaged"))
+}
+
+/// Keeps anyone else from committing to the stream until the transaction ends.
+pub async fn lock(dialect: &dyn Dialect, session: &mut dyn Session, stream: &str) -> Result<()> {
+    session
+        .execute(&format!("UPDATE _driftless.streams SET fence = fence WHERE stream = {}", dialect.literal(stream)))
+        .await
+        .map(drop)
 }
 
 pub async fn verify(dialect: &dyn Dialect, session: &mut dyn Session, guard: &Guard) -> Result<()> {
@@ -132,30 +165,39 @@ pub async fn save(
     dialect: &dyn Dialect,
     session: &mut dyn Session,
     stream: &str,
-    stamp: DateTime<Utc>,
     checkpoint: Checkpoint,
 ) -> Result<()> {
-    let Checkpoint { state, caught_up_at, tables, versions, raises_revision } = checkpoint;
+    let Checkpoint { state, caught_up_at, tables, versions, removed } = checkpoint;
     let text = |text: &str| dialect.literal(text);
     let stream = text(stream);
     let update = format!(
-        "UPDATE _driftless.streams SET \"checkpoint\" = {}, caught_up_at = {}, revision = revision + {} WHERE stream = {stream}",
+        "UPDATE _driftless.streams SET \"checkpoint\" = {}, caught_up_at = {}, revision = revision + 1 WHERE stream = {stream}",
         text(&state),
-        timestamp(dialect, caught_up_at),
-        u8::from(raises_revision)
+        timestamp(dialect, caught_up_at)
     );
     session.execute(&update).await?;
-    if !tables.is_empty() {
-        let keys = list(&tables, |table| text(&table.key));
+    let keys = list(tables.iter().map(|table| &table.key).chain(&removed), |key| text(key));
+    if !keys.is_empty() {
         session
             .execute(&format!(
                 "DELETE FROM _driftless.metadata_cache WHERE stream = {stream} AND table_key IN ({keys})"
             ))
             .await?;
+    }
+    if !tables.is_empty() {
         let rows = list(&tables, |table| format!("({stream}, {})", cache_cells(dialect, table)));
         session.execute(&format!("INSERT INTO _driftless.metadata_cache VALUES {rows}")).await?;
     }
     if !versions.is_empty() {
+        // A name that has left the cache and is taken again starts a new history.
+        let restarted = list(versions.iter().filter(|version| version.version == 1), |version| text(&version.key));
+        if !restarted.is_empty() {
+            session
+                .execute(&format!(
+                    "DELETE FROM _driftless.schema_history WHERE stream = {stream} AND table_key IN ({restarted})"
+                ))
+                .await?;
+        }
         let rows = list(&versions, |version| {
             let [key, table, cause, ddl, definition] =
                 [&version.key, &version.source_table, &version.cause, &version.ddl, &version.definition]
@@ -163,7 +205,7 @@ pub async fn save(
             format!(
                 "({stream}, {key}, {table}, {}, {}, {cause}, {ddl}, {definition})",
                 version.version,
-                timestamp(dialect, Some(stamp))
+                timestamp(dialect, Some(version.changed_at))
             )
         });
         session.execute(&format!("INSERT INTO _driftless.schema_history VALUES {rows}")).await?;

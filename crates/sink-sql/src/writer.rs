@@ -7,22 +7,21 @@ use chrono::{DateTime, Utc};
 use driftless_connector::sink::{Checkpoint, Guard, Step, StoredStream, Writer};
 use driftless_connector::{Error, Result};
 use driftless_schema::{Alteration, Layout};
-use tokio::sync::Mutex;
 
-use crate::rows::{Kept, TableWriter};
+use crate::rows::TableWriter;
 use crate::{Access, Dialect, Session, ddl, state};
 
 pub struct SqlWriter {
     dialect: Arc<dyn Dialect>,
     session: Box<dyn Session>,
-    setup: Arc<Mutex<()>>,
-    /// The open transaction's stream and stamp.
-    open: Option<(String, DateTime<Utc>)>,
+
+    /// The open transaction's stream.
+    open: Option<String>,
 }
 
 impl SqlWriter {
-    pub fn new(dialect: Arc<dyn Dialect>, session: Box<dyn Session>, setup: Arc<Mutex<()>>) -> Self {
-        Self { dialect, session, setup, open: None }
+    pub fn new(dialect: Arc<dyn Dialect>, session: Box<dyn Session>) -> Self {
+        Self { dialect, session, open: None }
     }
 
     async fn define(&mut self, layout: &Layout, step: &Step, sql: &str) -> Result<()> {
@@ -31,7 +30,7 @@ impl SqlWriter {
             Step::Alter(Alteration::Widen(widening)) => {
                 return session.widen(&layout.name, &widening.column, sql).await;
             }
-            Step::Create if ddl::table_exists(dialect, session, &layout.name).await? => {
+            Step::Create | Step::RenameFrom(_) if ddl::table_exists(dialect, session, &layout.name).await? => {
                 return Err(Error::table(format!(
                     "the sink already has a table {} that this source did not make: rename or drop it, or set `target_schema`",
                     layout.name
@@ -53,7 +52,6 @@ impl SqlWriter {
 #[async_trait]
 impl Writer for SqlWriter {
     async fn take_fence(&mut self, stream: &str) -> Result<i64> {
-        let _setup = self.setup.lock().await;
         self.session.begin(Access::Write).await?;
         let fence = state::take_fence(&*self.dialect, &mut *self.session, stream).await?;
         self.session.commit().await?;
@@ -78,48 +76,69 @@ impl Writer for SqlWriter {
         self.end(verdict).await
     }
 
-    async fn begin(&mut self, guard: &Guard, stamp: DateTime<Utc>) -> Result<()> {
-        self.session.begin(Access::Write).await?;
-        let locked = state::lock(&*self.dialect, &mut *self.session, guard).await;
-        if locked.is_err() {
-            return self.end(locked).await;
+    async fn begin(&mut self, guard: &Guard) -> Result<()> {
+        self.begin_unguarded(&guard.stream).await?;
+        let verdict = state::verify(&*self.dialect, &mut *self.session, guard).await;
+        if verdict.is_err() {
+            self.open = None;
+            return self.end(verdict).await;
         }
-        self.open = Some((guard.stream.clone(), stamp));
         Ok(())
     }
 
-    async fn apply(&mut self, layout: &Layout, step: Step) -> Result<()> {
-        let stamp = self.open.as_ref().ok_or_else(no_transaction)?.1;
+    async fn begin_unguarded(&mut self, stream: &str) -> Result<()> {
+        self.session.begin(Access::Write).await?;
+        state::lock(&*self.dialect, &mut *self.session, stream).await?;
+        self.open = Some(stream.to_owned());
+        Ok(())
+    }
+
+    async fn apply(&mut self, layout: &Layout, step: Step, stamp: DateTime<Utc>) -> Result<()> {
+        self.open.as_ref().ok_or_else(no_transaction)?;
         if let Some(sql) = ddl::statement(&*self.dialect, layout, &step) {
             return self.define(layout, &step, &sql).await;
         }
-        let mut table = TableWriter::new(&*self.dialect, &mut *self.session, layout, stamp);
+        let dialect = &*self.dialect;
+        let mut table = TableWriter::new(dialect, &mut *self.session, layout, stamp);
         match step {
-            Step::Alter(Alteration::FillFromColumn { column, from }) => table.fill_from(&column, &from).await,
-            Step::Alter(Alteration::FillWithConstant { column, ty, value }) => {
-                table.fill_with(&column, &ty, &value).await
+            Step::Alter(Alteration::FillFromColumn { column, from }) => {
+                table.fill(&column, &dialect.quote(&from)).await
             }
-            Step::Create | Step::Alter(_) | Step::DeclareKey | Step::WithdrawKey(_) => Ok(()),
+            Step::Alter(Alteration::FillWithConstant { column, ty, value }) => {
+                table.fill(&column, &format!("CAST({} AS {})", dialect.literal(&value), dialect.type_name(&ty))).await
+            }
+            Step::Alter(Alteration::Clear { column }) => table.fill(&column, "NULL").await,
+            Step::Create
+            | Step::Drop
+            | Step::RenameFrom(_)
+            | Step::Alias(_)
+            | Step::Alter(_)
+            | Step::DeclareKey
+            | Step::WithdrawKey(_) => Ok(()),
             Step::CopyFrom(original) => table.copy_from(&original).await,
-            Step::Truncate => table.delete_where("true").await,
+            Step::Truncate => table.retire(None, "true").await,
             Step::Append(rows) => table.append(rows).await,
             Step::Merge { deleted, updated, inserted } => table.merge(deleted, updated, inserted).await,
             Step::Patch { rows, unchanged } => table.patch(rows, unchanged).await,
+            Step::Versions { ended, rows, unchanged } => table.add_versions(ended, rows, unchanged).await,
             Step::Backfill { rows, since } => table.backfill(rows, since).await,
-            Step::Restate { rows, .. } if table.restates_by_appending() => table.append(rows).await,
-            Step::Restate { rows, expected_new } => table.upsert(rows, Kept::Leave, expected_new).await,
-            Step::EndRestate if table.restates_by_appending() => table.delete_superseded().await,
-            Step::EndRestate => Ok(()),
+            Step::Restate { rows, expected_new } => table.restate(rows, expected_new).await,
+            Step::EndRestate { began } => table.end_restate(began).await,
             Step::Sweep(before) => table.sweep(before).await,
             Step::DeleteCopies(rows) => table.delete_copies(rows).await,
             Step::BeginSwap { matching } => table.begin_swap(&matching).await,
             Step::EndSwap { matching } => table.end_swap(&matching).await,
+            Step::SaveImages => table.save_images(None, "true").await,
+            Step::DeleteBefore(column, time) => table.delete_by_time(column, "<", time).await,
+            Step::DeleteFrom(column, time) => table.delete_by_time(column, ">=", time).await,
+            Step::Restore(point) => table.restore(point).await,
+            Step::Erase { key, unless_present } => table.erase(&key, unless_present).await,
         }
     }
 
     async fn commit(&mut self, checkpoint: Checkpoint) -> Result<()> {
-        let (stream, stamp) = self.open.take().ok_or_else(no_transaction)?;
-        state::save(&*self.dialect, &mut *self.session, &stream, stamp, checkpoint).await?;
+        let stream = self.open.take().ok_or_else(no_transaction)?;
+        state::save(&*self.dialect, &mut *self.session, &stream, checkpoint).await?;
         self.session.commit().await
     }
 }

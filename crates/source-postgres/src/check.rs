@@ -1,6 +1,6 @@
 //! The settings and grants that replication needs, each with its cure.
 
-use driftless_connector::{Problem, Result};
+use driftless_connector::{Error, Problem, Result};
 use driftless_postgres::quote;
 use driftless_schema::Tracking;
 use serde::Deserialize;
@@ -10,6 +10,20 @@ use tokio_postgres::types::Type;
 
 use crate::stream::Connection;
 use crate::{Options, catalog, query_json, slot};
+
+/// Whether the server could make its commits wait for our acknowledgement.
+const IS_SYNCHRONOUS: &str = r#"string_to_array(btrim(regexp_replace(lower(current_setting('synchronous_standby_names')),
+    '[\s(),"]+', ' ', 'g')), ' ') && ARRAY['*', lower(current_setting('application_name'))]"#;
+const SYNCHRONOUS: &str = "synchronous_standby_names would let Driftless become a synchronous standby, and the application's \
+    commits would wait for it: list the standbys by name there, in place of *";
+
+/// The setting can change at any time, and the stream must then hang up.
+pub async fn refuse_to_be_synchronous(client: &Client) -> Result<()> {
+    match query_json(client, &format!("SELECT ({IS_SYNCHRONOUS})::text"), &[]).await? {
+        true => Err(Error::fatal(SYNCHRONOUS)),
+        false => Ok(()),
+    }
+}
 
 #[derive(Deserialize)]
 pub struct Server {
@@ -23,11 +37,13 @@ pub struct Server {
     may_create: bool,
     limits_retention: bool,
     free_slots: i64,
+    is_synchronous: bool,
 }
 
 impl Server {
     pub async fn inspect(client: &Client, options: &Options) -> Result<Self> {
-        let sql = "SELECT json_build_object(
+        let sql = format!(
+            "SELECT json_build_object(
             'version', current_setting('server_version_num')::int / 10000,
             'database_oid', (SELECT oid::int8 FROM pg_database WHERE datname = current_database()),
             'encoding', current_setting('server_encoding'),
@@ -37,10 +53,12 @@ impl Server {
             'may_replicate', EXISTS (SELECT FROM pg_roles WHERE rolname = current_user AND (rolreplication OR rolsuper)
                                      OR rolname = 'rds_replication' AND pg_has_role(oid, 'MEMBER')),
             'may_create', has_database_privilege(current_database(), 'CREATE'),
+            'is_synchronous', {IS_SYNCHRONOUS},
             'limits_retention', coalesce(current_setting('max_slot_wal_keep_size', true), '-1') <> '-1',
             'free_slots', current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots)
-        )::text";
-        query_json(client, sql, &[(&options.publication_name(), Type::TEXT)]).await
+        )::text"
+        );
+        query_json(client, &sql, &[(&options.publication_name(), Type::TEXT)]).await
     }
 
     pub fn problems(&self, options: &Options) -> Vec<Problem> {
@@ -48,6 +66,7 @@ impl Server {
         let publication = quote(&options.publication_name());
         let blockers = [
             (self.version < 14, format!("PostgreSQL {} is too old: Driftless needs 14 or later", self.version)),
+            (self.is_synchronous, SYNCHRONOUS.into()),
             (self.is_standby, "the server is a standby: point the URL at the primary".into()),
             (
                 self.wal_level != "logical",

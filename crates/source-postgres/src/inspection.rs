@@ -21,9 +21,8 @@ pub struct Inspector {
 impl Inspector {
     pub async fn open(options: Arc<Options>, tables: Vec<TableSchema>) -> Result<Self> {
         let client = options.connect().await?;
-        let sql = "SELECT to_json(system_identifier || '/' || oid)::text FROM pg_control_system(), pg_database
-            WHERE datname = current_database()";
-        let tracker = Tracker::new(query_json(&client, sql, &[]).await?, tables);
+        let sql = format!("SELECT to_json({})::text", catalog::DATABASE_ID);
+        let tracker = Tracker::new(query_json(&client, &sql, &[]).await?, tables);
         Ok(Self { tracker, readers: Readers::new(options.clone(), Arc::new(client)), options })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::{DateTime, Utc};
 use driftless_connector::source::Position;
 use driftless_connector::{Class, Error, Result};
 use driftless_postgres::{Classify, literal};
@@ -23,8 +24,15 @@ pub struct Place {
     pub publication_oid: u32,
     /// Every transaction that ends at or before this has been delivered.
     pub lsn: u64,
+    pub last_commit: Option<Commit>,
     /// By table oid: snapshots that were read whole, and that the stream has not yet passed.
     pub snapshots: BTreeMap<u32, SnapshotRead>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub lsn: u64,
+    pub at: DateTime<Utc>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -95,22 +103,43 @@ pub async fn inspect(client: &Client, options: &Options, server: &Server) -> Res
     }
 }
 
-/// Where to start, and why changes may have been missed if that is not `stored`. `now` is where the server stands.
+pub struct Start {
+    pub place: Place,
+    /// Why changes may have been missed, if `place` is not the stored one.
+    pub gap: Option<&'static str>,
+    /// Where the slot stands.
+    pub confirmed: u64,
+}
+
+/// `now` is where the server stands.
 pub async fn resume(
     client: &Client,
     options: &Options,
     server: &Server,
     stored: Option<Place>,
     now: Place,
-) -> Result<(Place, Option<&'static str>)> {
+) -> Result<Start> {
     let slot = inspect(client, options, server).await?;
     if let Some(pid) = slot.as_ref().and_then(|slot| slot.reader_pid) {
         return Err(Error::transient(format!("replication slot {} is in use by server process {pid}", now.slot)));
     }
+    // Our slot for another database of this server would keep its log for ever.
+    let is_ours = |old: &&Place| old.slot != now.slot && old.slot.starts_with(&format!("{}_", options.own_name()));
+    if let Some(old) =
+        stored.as_ref().filter(is_ours).filter(|old| old.database.split('/').next() == now.database.split('/').next())
+    {
+        drop_unless_in_use(client, &old.slot).await?;
+    }
     let gap = match stored {
         None => "the replication slot was given up",
         Some(stored) => match stored.discontinuity(&now, slot.as_ref()) {
-            None => return Ok((stored, None)),
+            None => {
+                return Ok(Start {
+                    confirmed: slot.map_or(stored.lsn, |slot| slot.confirmed),
+                    place: stored,
+                    gap: None,
+                });
+            }
             Some(why) => why,
         },
     };
@@ -121,7 +150,14 @@ pub async fn resume(
         client.query_typed(create, &[(&now.slot, Type::NAME)]).await.classify()?;
     }
     let lsn = query_json(client, "SELECT (pg_current_wal_flush_lsn() - '0/0')::text", &[]).await?;
-    Ok((Place { lsn, ..now }, Some(gap)))
+    Ok(Start { place: Place { lsn, ..now }, gap: Some(gap), confirmed: lsn })
+}
+
+/// Moves the slot to the log's end without sending anything, so that the next start finds a gap. If that fails, as for
+/// a slot that is gone, the next start finds out why.
+pub async fn skip_backlog(client: &Client, slot: &str) {
+    let advance = "SELECT FROM pg_replication_slot_advance($1, pg_current_wal_flush_lsn())";
+    let _ = client.query_typed(advance, &[(&slot, Type::NAME)]).await;
 }
 
 /// Says whether there was such a slot.

@@ -6,6 +6,7 @@ use driftless_connector::Result;
 use serde::{Deserialize, Serialize};
 use tokio_postgres::Client;
 
+use crate::check::refuse_to_be_synchronous;
 use crate::query_json;
 
 pub const SNAPSHOT_JSON: &str = "(SELECT json_build_object('next', pg_snapshot_xmax(s)::text::int8, \
@@ -35,6 +36,7 @@ pub async fn wait_until_visible(client: &Client, xids: &mut Vec<u32>) -> Result<
         let snapshot: Snapshot = query_json(client, &format!("SELECT {SNAPSHOT_JSON}::text"), &[]).await?;
         xids.retain(|xid| !snapshot.sees(*xid));
         if !xids.is_empty() {
+            refuse_to_be_synchronous(client).await?;
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(500));
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use driftless_connector::sink::*;
-use driftless_connector::{Class, Error, Problem, Result};
+use driftless_connector::{Class, Error, Problem, Result, Rows};
 use driftless_schema::{Layout, Limits, SinkName};
 
 /// Steps and commits fail at random; a commit may also succeed and yet report failure.
@@ -61,6 +61,19 @@ impl Sink for FaultySink {
         self.inner.count_rows(tables).await
     }
 
+    async fn history(&self, stream: &str, key: &str) -> Result<Vec<VersionRecord>> {
+        self.inner.history(stream, key).await
+    }
+
+    async fn scan(
+        &self,
+        table: &Layout,
+        columns: &[String],
+        chunks: tokio::sync::mpsc::Sender<Rows<String>>,
+    ) -> Result<()> {
+        self.inner.scan(table, columns, chunks).await
+    }
+
     async fn query(&self, sql: &str) -> Result<Answer> {
         self.inner.query(sql).await
     }
@@ -89,12 +102,16 @@ impl Writer for FaultyWriter {
         self.inner.check_guard(guard).await
     }
 
-    async fn begin(&mut self, guard: &Guard, stamp: DateTime<Utc>) -> Result<()> {
-        self.inner.begin(guard, stamp).await
+    async fn begin(&mut self, guard: &Guard) -> Result<()> {
+        self.inner.begin(guard).await
     }
 
-    async fn apply(&mut self, table: &Layout, step: Step) -> Result<()> {
-        self.inner.apply(table, step).await?;
+    async fn begin_unguarded(&mut self, stream: &str) -> Result<()> {
+        self.inner.begin_unguarded(stream).await
+    }
+
+    async fn apply(&mut self, table: &Layout, step: Step, stamp: DateTime<Utc>) -> Result<()> {
+        self.inner.apply(table, step, stamp).await?;
         self.dice.roll()
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use driftless_connector::Result;
 use driftless_connector::sink::Sink;
 use driftless_connector::source::Source;
+use driftless_engine::commands::Amendment;
 use driftless_engine::{Event, Kind, Mode, Observer, Outcome, Pipeline, Progress, Settings};
 use driftless_schema::TableName;
 use tempfile::TempDir;
@@ -44,7 +45,7 @@ impl Harness {
         let settings = Settings {
             interval: Duration::from_millis(200),
             target_schema: Some("copy".into()),
-            ..Settings::new("src")
+            ..Settings::new("src", Arc::new(driftless_sink_duckdb::Expressions::default()))
         };
         Self { settings, source, sink: Arc::new(sink), log: Arc::default(), _folder: folder }
     }
@@ -67,6 +68,10 @@ impl Harness {
     /// `run --once`, which must hold no table.
     pub async fn sync(&self) {
         assert_eq!(self.try_sync().await.unwrap().held, []);
+    }
+
+    pub async fn amend(&self, amendment: Amendment) {
+        self.pipeline().amend(&amendment).await.unwrap();
     }
 
     pub fn start(&self) -> Daemon {

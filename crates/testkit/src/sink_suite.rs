@@ -70,9 +70,13 @@ impl Bench {
             tracking: Tracking::Changes,
             notes: String::new(),
         };
-        let mut layout =
-            Layout::new(SinkName { schema: "odd schema".into(), table: "t\"; --".into() }, &schema, &sink.limits());
-        layout.columns[2].source = None;
+        let mut layout = Layout::new(
+            SinkName { schema: "odd schema".into(), table: "t\"; --".into() },
+            &schema,
+            TableMode::Mirror,
+            &sink.limits(),
+        );
+        layout.columns[2].role = Role::Kept;
         let mut writer = sink.writer().await.unwrap();
         let guard = Guard { stream: "it's".into(), fence: writer.take_fence("it's").await.unwrap(), revision: 0 };
         let mut bench = Self { sink, writer, guard, layout, stamp: DateTime::UNIX_EPOCH };
@@ -84,15 +88,16 @@ impl Bench {
 
     async fn stage(&mut self, steps: impl IntoIterator<Item = Step>) {
         self.stamp += TimeDelta::microseconds(1);
-        self.writer.begin(&self.guard, self.stamp).await.unwrap();
+        self.writer.begin(&self.guard).await.unwrap();
         for step in steps {
-            self.writer.apply(&self.layout, step).await.unwrap();
+            self.writer.apply(&self.layout, step, self.stamp).await.unwrap();
         }
     }
 
     async fn commit(&mut self, steps: impl IntoIterator<Item = Step>) {
         self.stage(steps).await;
         self.writer.commit(checkpoint("committed")).await.unwrap();
+        self.guard.revision += 1;
     }
 
     async fn drop_key(&mut self) {
@@ -124,8 +129,11 @@ pub async fn unchanged_cells_stay(mut bench: Bench) {
 }
 
 pub async fn rereads_leave_kept_columns(mut bench: Bench) {
-    bench.commit([Step::Restate { rows: rows(&[(1, "x"), (3, "z")]), expected_new: true }, Step::EndRestate]).await;
-    let began = bench.stamp;
+    let began = bench.stamp + TimeDelta::microseconds(1);
+    bench
+        .commit([Step::Restate { rows: rows(&[(1, "x"), (3, "z")]), expected_new: true }, Step::EndRestate { began }])
+        .await;
+
     bench
         .commit([Step::Backfill { rows: rows(&[(1, "recent"), (2, "old"), (4, "absent")]), since: Some(began) }])
         .await;
@@ -172,16 +180,16 @@ pub async fn nothing_shows_before_the_commit(mut bench: Bench) {
 
 pub async fn a_fenced_writer_cannot_commit(mut bench: Bench) {
     let mut command = bench.sink.writer().await.unwrap();
-    command.begin(&bench.guard, bench.stamp).await.unwrap();
-    command.commit(Checkpoint { raises_revision: true, ..checkpoint("amended") }).await.unwrap();
-    assert_eq!(bench.writer.begin(&bench.guard, bench.stamp).await.unwrap_err().class, Class::Outdated);
+    command.begin_unguarded("it's").await.unwrap();
+    command.commit(checkpoint("amended")).await.unwrap();
+    assert_eq!(bench.writer.begin(&bench.guard).await.unwrap_err().class, Class::Outdated);
     assert_eq!(command.take_fence("it's").await.unwrap(), bench.guard.fence + 1);
-    assert_eq!(bench.writer.begin(&bench.guard, bench.stamp).await.unwrap_err().class, Class::Fenced);
+    assert_eq!(bench.writer.begin(&bench.guard).await.unwrap_err().class, Class::Fenced);
 }
 
 pub async fn a_foreign_table_is_never_touched(mut bench: Bench) {
     bench.stage([]).await;
-    assert_eq!(bench.writer.apply(&bench.layout, Step::Create).await.unwrap_err().class, Class::Table);
+    assert_eq!(bench.writer.apply(&bench.layout, Step::Create, bench.stamp).await.unwrap_err().class, Class::Table);
     assert_eq!(bench.all().await, "1|a|10; 2|b|20");
 }
 

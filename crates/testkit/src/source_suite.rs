@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use driftless_connector::source::{Item, Source};
-use driftless_engine::{Kind, request_resync, status};
+use driftless_engine::Kind;
+use driftless_engine::commands::{Amendment, Waiting, status};
+use driftless_schema::{Matcher, OnDroppedColumn, Rule, TableMode};
 
 use crate::{FaultySink, Harness};
 
@@ -89,7 +91,8 @@ macro_rules! source_conformance {
             rows_are_loaded_and_then_followed, new_columns_are_filled, dropped_and_renamed_columns_are_kept,
             a_name_used_again_starts_afresh, integers_widen, tables_come_and_go, a_replaced_table_is_read_again,
             lost_changes_mean_a_resync, resync_keeps_dropped_columns, the_daemon_follows_drift,
-            inspecting_consumes_nothing, crashes_lose_and_repeat_nothing);
+            inspecting_consumes_nothing, a_hold_is_planned_approved_verified_and_rolled_back,
+            a_rename_never_leaks_a_column, history_survives_a_resync, crashes_lose_and_repeat_nothing);
     };
     ($fixture:ty: $($case:ident),*) => {
         $(#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -110,6 +113,11 @@ async fn loaded<F: SourceFixture>() -> (F, Harness) {
     harness.sync().await;
     assert_eq!(harness.rows(ALL).await, "1|10|a; 2|20|null");
     (database, harness)
+}
+
+/// With its schema, if the source has those.
+async fn name_of_t(harness: &Harness) -> String {
+    status(&*harness.sink, false).await.unwrap().remove(0).tables.remove(0).table
 }
 
 pub async fn rows_are_loaded_and_then_followed<F: SourceFixture>() {
@@ -213,9 +221,9 @@ pub async fn resync_keeps_dropped_columns<F: SourceFixture>() {
     let (database, harness) = loaded::<F>().await;
     database.alter(Ddl::DropColumn { table: "t", column: "note" }).await;
     harness.sync().await;
-    let table = status(&*harness.sink, false).await.unwrap().remove(0).tables.remove(0).table;
+
     let loads = harness.events(Kind::LoadDone).len();
-    assert!(request_resync(&*harness.sink, "src", &table).await.unwrap());
+    harness.amend(Amendment::Resync(name_of_t(&harness).await)).await;
     harness.sync().await;
     assert_eq!(harness.rows(ALL).await, "1|10|a; 2|20|null");
     assert_eq!(harness.events(Kind::LoadDone).len(), loads + 1);
@@ -241,6 +249,64 @@ pub async fn inspecting_consumes_nothing<F: SourceFixture>() {
     harness.sync().await;
     assert_eq!(harness.rows(ALL).await, "1|10|a");
     assert!(harness.events(Kind::ResyncStarted).is_empty());
+}
+
+pub async fn a_hold_is_planned_approved_verified_and_rolled_back<F: SourceFixture>() {
+    let (database, mut harness) = loaded::<F>().await;
+    harness.settings.policy.on_dropped_column = OnDroppedColumn::Hold;
+    let (table, pipeline) = (name_of_t(&harness).await, harness.pipeline());
+    assert!(!pipeline.forecast(None).await.unwrap()[0].has_drift);
+    database.alter(Ddl::DropColumn { table: "t", column: "note" }).await;
+    database.execute("UPDATE t SET n = 21 WHERE id = 2").await;
+    let columns = pipeline.forecast(None).await.unwrap().remove(0).columns;
+    assert_eq!(columns.iter().map(|column| column.change).collect::<Vec<_>>(), ["existing", "existing", "missing"]);
+    assert_eq!(harness.try_sync().await.unwrap().held.len(), 1);
+    assert_eq!(harness.rows(ALL).await, "1|10|a; 2|20|null");
+
+    harness.amend(Amendment::Approve { table: None, exclude: Vec::new() }).await;
+    harness.sync().await;
+    assert_eq!(harness.rows(ALL).await, "1|10|a; 2|21|null");
+    assert_eq!(pipeline.preview(&table).await.unwrap().sample.columns, ["id", "n"]);
+    database.execute("INSERT INTO t (id) VALUES (3)").await;
+    let verdict = pipeline.verify(None, Waiting::OrRunning).await.unwrap().remove(0);
+    assert_eq!((verdict.skipped, verdict.rows, verdict.differences.len()), (None, 3, 0));
+
+    harness.amend(Amendment::RollBack { table, version: 1 }).await;
+    assert_eq!(harness.rows(ALL).await, "1|10|a; 2|20|null");
+}
+
+pub async fn a_rename_never_leaks_a_column<F: SourceFixture>() {
+    let database = F::create().await;
+    database.alter(Ddl::CreateTable("t")).await;
+    let mut harness = Harness::new(database.source());
+    let matcher = Matcher { name: "note".parse().ok(), ..Matcher::default() };
+    harness.settings.policy.rules.push(Rule { matcher, exclude: true, ..Rule::default() });
+    harness.sync().await;
+    database.alter(Ddl::RenameColumn { table: "t", from: "note", to: "remark" }).await;
+    database.execute("INSERT INTO t (id, remark) VALUES (1, 'secret')").await;
+    if !harness.try_sync().await.unwrap().held.is_empty() {
+        harness.amend(Amendment::Approve { table: None, exclude: vec!["remark".into()] }).await;
+        harness.sync().await;
+    }
+    let row = harness.rows("SELECT * FROM copy.t").await;
+    assert!(row.starts_with("1|null|20") && !row.contains("secret"), "{row}");
+}
+
+pub async fn history_survives_a_resync<F: SourceFixture>() {
+    let database = F::create().await;
+    database.alter(Ddl::CreateTable("t")).await;
+    database.execute("INSERT INTO t (id, n) VALUES (1, 10), (2, 20), (3, 30)").await;
+    let mut harness = Harness::new(database.source());
+    harness.settings.policy.mode = TableMode::History;
+    harness.sync().await;
+    database.execute("UPDATE t SET n = 11 WHERE id = 1").await;
+    harness.sync().await;
+    database.execute("UPDATE t SET n = 12 WHERE id = 1").await;
+    database.execute("DELETE FROM t WHERE id = 2").await;
+    database.lose_changes().await;
+    harness.sync().await;
+    let versions = harness.rows("SELECT n, _valid_to IS NULL FROM copy.t ORDER BY n").await;
+    assert_eq!(versions, "10|false; 11|false; 12|true; 20|false; 30|true");
 }
 
 /// Random writes, while the daemon loads and streams in tiny batches, its sink fails, and it is killed.

@@ -4,28 +4,26 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use driftless_postgres::Endpoint;
 use percent_encoding::percent_decode_str;
 
 use super::output::print;
+use crate::config::Config;
 use crate::exit::{Exit, Failure};
 
 pub fn init(config: &Path, url: &str, sink: &str) -> Result<Exit, Failure> {
+    let holds_secret =
+        |text: &&str| ["password=", "pwd=", "secret=", "token="].iter().any(|key| text.to_lowercase().contains(key));
+    if [url, sink].iter().any(holds_secret) {
+        return Err(Failure::usage(
+            "write the password as scheme://user:password@host/database, so that it can be kept out of the config",
+        ));
+    }
     let config = if config.is_dir() { config.join("driftless.yaml") } else { config.to_owned() };
     let folder = config.parent().unwrap_or(Path::new(""));
-    let endpoint = Endpoint::parse(url, folder).map_err(Failure::usage)?;
-    let name = source_name(endpoint.database());
-    let mut secrets = Vec::new();
-    let url = without_password(url, &name, &mut secrets);
-    let sink = match sink.split_once("://") {
-        None => format!("type: duckdb\n    path: {}", yaml(&literally(sink))),
-        Some(("duckdb", path)) => format!("type: duckdb\n    path: {}", yaml(&literally(path))),
-        Some(_) => {
-            Endpoint::parse(sink, folder).map_err(|message| Failure::usage(format!("--sink: {message}")))?;
-            format!("type: postgres\n    url: {}", yaml(&without_password(sink, "warehouse.sink", &mut secrets)))
-        }
-    };
-    let text = format!(include_str!("init.yaml"), sink = sink, name = yaml(&name), url = yaml(&url));
+    let (name, mut secrets) = (source_name(url), Vec::new());
+    let source = entry(url, "sqlite", &name, folder, &mut secrets)?;
+    let sink = entry(sink, "duckdb", "warehouse.sink", folder, &mut secrets)?;
+    let text = format!(include_str!("init.yaml"), sink = sink, name = yaml(&name), source = source);
 
     let mut files = vec![(config.clone(), text, 0o644)];
     files.extend(secrets.into_iter().map(|(file, password)| (folder.join(file), password, 0o600)));
@@ -35,18 +33,52 @@ pub fn init(config: &Path, url: &str, sink: &str) -> Result<Exit, Failure> {
             path.display()
         )));
     }
-    for (path, text, mode) in files {
-        let file = std::fs::OpenOptions::new().write(true).create_new(true).mode(mode).open(&path);
+    let write = |(path, text, mode): &(PathBuf, String, u32)| {
+        let file = std::fs::OpenOptions::new().write(true).create_new(true).mode(*mode).open(path);
         let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
-        written.map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))?;
-        print(format_args!("Wrote {}.", path.display()))?;
+        written.map_err(|error| Failure::new(format!("cannot write {}: {error}", path.display())))
+    };
+    // Each type checks its own URL as the config is loaded.
+    if let Err(failure) = files.iter().try_for_each(write).and_then(|()| Config::load(&config)) {
+        files.iter().for_each(|(path, ..)| drop(std::fs::remove_file(path)));
+        return Err(failure);
     }
+    files.iter().try_for_each(|(path, ..)| print(format_args!("Wrote {}.", path.display())))?;
     print("Next: `driftless check`, then `driftless run`.")?;
     Ok(Exit::Fine)
 }
 
-fn source_name(database: &str) -> String {
-    let name: String = database.chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
+/// The `type` and the `url` or `path` of a source or sink. What has no scheme is a file of `file_type`.
+fn entry(
+    place: &str,
+    file_type: &str,
+    owner: &str,
+    folder: &Path,
+    secrets: &mut Vec<(PathBuf, String)>,
+) -> Result<String, Failure> {
+    let (kind, key, value) = match place.split_once("://").unwrap_or((file_type, place)) {
+        (scheme, path) if scheme == file_type && folder.as_os_str().is_empty() => (file_type, "path", literally(path)),
+        (scheme, path) if scheme == file_type => {
+            (file_type, "path", literally(&std::path::absolute(path).map_err(Failure::usage)?.to_string_lossy()))
+        }
+        ("postgresql", _) => ("postgres", "url", without_password(place, owner, secrets)),
+        ("mssql", _) => ("sqlserver", "url", without_password(place, owner, secrets)),
+        ("mariadb", _) => ("mysql", "url", without_password(place, owner, secrets)),
+        (scheme, _) => (scheme, "url", without_password(place, owner, secrets)),
+    };
+    Ok(format!("type: {}\n    {key}: {}", yaml(kind), yaml(&value)))
+}
+
+/// After the database, or the file.
+fn source_name(url: &str) -> String {
+    let address = url.rsplit('@').next().unwrap_or(url).split('?').next().unwrap_or_default();
+    let database = address.rsplit_once('/').map_or(if url.contains("://") { "" } else { address }, |(_, last)| last);
+    let stem = database
+        .split('.')
+        .next()
+        .filter(|_| !url.contains("://") || url.contains('@') || url.starts_with("sqlite"))
+        .unwrap_or_default();
+    let name: String = stem.chars().map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
     Some(name.trim_matches('_').to_lowercase()).filter(|name| !name.is_empty()).unwrap_or_else(|| "source".to_owned())
 }
 

@@ -8,8 +8,7 @@ sinks:
 sources:
   # The name is the source's identity, and starts the names of its schemas in the sink.
   {name}:
-    type: postgres
-    url: {url}
+    {source}
 
     # How often the source's schema is compared with the sink's.
     # interval: 10s
@@ -18,6 +17,9 @@ sources:
     # include: ["*"]
     # exclude: []
 
-    # With false, rows from before a schema change keep NULL in new columns.
+    # What to do when the schema changes. `hold` stops the table until `driftless schema approve`.
     # drift:
-    #   backfill: true
+    #   on_new_column: add        # add | ignore | hold
+    #   on_dropped_column: keep   # keep | clear | drop | hold
+    #   on_rename: add            # add | alias | rename | hold
+    #   on_type_change: widen     # widen | widen_in_family | hold

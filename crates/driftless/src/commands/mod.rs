@@ -1,40 +1,116 @@
 //! One module for each command. Results go to stdout.
 
+mod amend;
 mod check;
 #[cfg(feature = "sqlite")]
 mod demo;
+mod history;
 mod init;
 mod output;
+mod plan;
+mod preview;
 mod query;
-mod resync;
 mod run;
 mod status;
 mod teardown;
+mod verify;
 
 use std::sync::Arc;
 
-use crate::cli::{Cli, Command, Configured};
+use amend::amend;
+use driftless_engine::Pipeline;
+use driftless_engine::commands::Amendment;
+
+use crate::cli::{Cli, Command, Configured, Schema};
 use crate::config::Config;
 use crate::exit::{Exit, Failure};
 use crate::log::Log;
 
 pub async fn dispatch(cli: Cli, log: Arc<Log>) -> Result<Exit, Failure> {
-    let (config, command) = match cli.command {
+    let (context, command) = match cli.command {
         Command::Init { url, sink } => return init::init(&cli.config, &url, &sink),
         #[cfg(feature = "sqlite")]
         Command::Demo { folder } => return demo::demo(folder, log).await,
-        Command::Configured(command) => (Config::load(&cli.config)?, command),
+        Command::Configured(command) => (Context { config: Config::load(&cli.config)?, log }, command),
     };
-    let outcome = match command {
-        Configured::Check { offline, json } => check::check(&config, offline, json).await,
-        Configured::Run { once } => run::run(&config, once, log).await,
-        Configured::Status { json } => status::status(&config, json).await,
-        Configured::Query { sql, sink, json } => query::query(&config, &sql, sink.as_deref(), json).await,
-        Configured::Resync { table } => resync::resync(&config, &table).await,
-        Configured::Teardown { source, yes } => teardown::teardown(&config, &source, yes).await,
-    };
-    for sink in config.sinks.values() {
+    let outcome = execute(&context, command).await;
+    for sink in context.config.sinks.values() {
         sink.close().await;
     }
     outcome
+}
+
+async fn execute(context: &Context, command: Configured) -> Result<Exit, Failure> {
+    let config = &context.config;
+    match command {
+        Configured::Check { offline, report } => check::check(config, offline, report.json).await,
+        Configured::Run { once } => run::run(context, once).await,
+        Configured::Status { report } => status::status(config, report.json).await,
+        Configured::Query { sql, sink, report } => query::query(config, &sql, sink.as_deref(), report.json).await,
+        Configured::Plan { source, against, report } => {
+            plan::plan(context, source.as_deref(), against.as_deref(), report.json).await
+        }
+        Configured::Verify { table, repair, report } => {
+            verify::verify(context, table.as_deref(), repair, report.json).await
+        }
+        Configured::Preview { table, map_drifted, report } => {
+            preview::preview(context, &table, map_drifted, report.json).await
+        }
+        Configured::Resync { table } => amend(context, &table, false, |table| table.map(Amendment::Resync)).await,
+        Configured::Pause { table } => amend(context, &table, false, |table| Some(Amendment::Pause(table))).await,
+        Configured::Resume { table } => amend(context, &table, false, |table| Some(Amendment::Resume(table))).await,
+        Configured::Erase { table, key, consent } => {
+            amend(context, &table, consent.yes, |table| Some(Amendment::Erase { table: table?, key })).await
+        }
+        Configured::Teardown { source, consent } => teardown::teardown(context, &source, consent.yes).await,
+        Configured::Schema(command) => execute_schema(context, command).await,
+    }
+}
+
+async fn execute_schema(context: &Context, command: Schema) -> Result<Exit, Failure> {
+    match command {
+        Schema::History { table, report } => history::history(context, &table, report.json).await,
+        Schema::Diff { table, from, to, report } => history::diff(context, &table, from, to, report.json).await,
+        Schema::Refresh { source } => {
+            amend(context, &source, false, |table| table.is_none().then_some(Amendment::Refresh)).await
+        }
+        Schema::Approve { table, exclude, consent } => {
+            amend(context, &table, consent.yes, |table| Some(Amendment::Approve { table, exclude })).await
+        }
+        Schema::Rollback { table, to, consent } => {
+            amend(context, &table, consent.yes, |table| Some(Amendment::RollBack { table: table?, version: to })).await
+        }
+        Schema::DropColumn { table, column, consent } => {
+            amend(context, &table, consent.yes, |table| Some(Amendment::DropColumn { table: table?, column })).await
+        }
+        Schema::DropTable { table, consent } => {
+            amend(context, &table, consent.yes, |table| table.map(Amendment::DropTable)).await
+        }
+    }
+}
+
+struct Context {
+    config: Config,
+    log: Arc<Log>,
+}
+
+impl Context {
+    fn pipeline(&self, source: &str) -> Result<Pipeline, Failure> {
+        let configured = self.config.source(source)?;
+        let (settings, source, sink) =
+            (configured.settings.clone(), configured.source.clone(), configured.sink.clone());
+        Ok(Pipeline { settings, source, sink, observer: self.log.clone() })
+    }
+
+    /// For `source`, or `source.` and a table's name.
+    fn target(&self, target: &str) -> Result<(Pipeline, Option<String>), Failure> {
+        let (source, table) =
+            target.split_once('.').map_or((target, None), |(source, table)| (source, Some(table.to_owned())));
+        Ok((self.pipeline(source)?, table))
+    }
+
+    fn table(&self, target: &str) -> Result<(Pipeline, String), Failure> {
+        let (pipeline, table) = self.target(target)?;
+        Ok((pipeline, table.ok_or_else(|| Failure::usage("name the table as source.schema.table"))?))
+    }
 }

@@ -4,6 +4,9 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
 use comfy_table::{Table, presets};
+use driftless_connector::sink::Answer;
+use driftless_engine::Event;
+use driftless_engine::commands::ColumnChange;
 use serde::Serialize;
 
 use crate::exit::Failure;
@@ -28,6 +31,30 @@ pub fn print_table(header: &[impl AsRef<str>], rows: impl IntoIterator<Item = Ve
         table.add_row(row.iter().map(|cell| printable(cell)));
     }
     print(table)
+}
+
+pub fn print_answer(answer: Answer, json: bool) -> Result<(), Failure> {
+    if json {
+        return print_json(&serde_json::json!({ "columns": answer.columns, "rows": answer.rows }));
+    }
+    let cells =
+        |row: Vec<Option<String>>| row.into_iter().map(|cell| cell.unwrap_or_else(|| "NULL".to_owned())).collect();
+    print_table(&answer.columns, answer.rows.into_iter().map(cells))
+}
+
+pub fn print_columns(columns: &[ColumnChange]) -> Result<(), Failure> {
+    let row = |column: &ColumnChange| {
+        vec![column.column.clone(), column.ty.clone(), column.change.to_owned(), column.was.clone().unwrap_or_default()]
+    };
+    print_table(&["column", "type", "change", "was"], columns.iter().map(row))
+}
+
+/// Each with its DDL under it.
+pub fn print_events(events: &[Event], indent: &str) -> Result<(), Failure> {
+    events.iter().try_for_each(|event| {
+        print(printable(&format!("{indent}{}: {}", event.table.as_deref().unwrap_or(&event.source), event.message)))?;
+        event.ddl.iter().try_for_each(|ddl| print(printable(&format!("{indent}  {ddl};"))))
+    })
 }
 
 pub fn confirm(question: &str, yes: bool) -> Result<(), Failure> {

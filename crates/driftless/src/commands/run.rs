@@ -7,10 +7,13 @@ use std::time::Duration;
 use driftless_connector::Class;
 use driftless_connector::sink::Sink;
 use driftless_engine::{Event, Kind, Mode, Observer, Pipeline};
+use futures_util::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::Context;
+use super::verify::verify_every;
 use crate::config::Config;
 use crate::exit::{Exit, Failure};
 use crate::log::Log;
@@ -18,22 +21,27 @@ use crate::log::Log;
 /// While other sources work, one that needs an operator is tried again this often.
 const RETRY_STOPPED: Duration = Duration::from_secs(60);
 
-pub async fn run(config: &Config, once: bool, log: Arc<Log>) -> Result<Exit, Failure> {
+pub async fn run(context: &Context, once: bool) -> Result<Exit, Failure> {
+    let Context { config, log } = context;
     let mode = if once { Mode::Once } else { Mode::Daemon };
     let stop = CancellationToken::new();
     stop_on_signal(stop.clone())?;
     let working = Arc::new(AtomicUsize::new(config.sources.len()));
-    let mut tasks = JoinSet::new();
-    for configured in config.sources.values() {
-        let (settings, source, sink) =
-            (configured.settings.clone(), configured.source.clone(), configured.sink.clone());
-        let pipeline = Pipeline { settings, source, sink, observer: log.clone() };
-        tasks.spawn(supervise(pipeline, mode, working.clone(), stop.clone()));
+    let (mut tasks, mut verifiers) = (JoinSet::new(), Vec::new());
+    for (name, configured) in &config.sources {
+        tasks.spawn(supervise(context.pipeline(name)?, mode, working.clone(), stop.clone()));
+        if let Some(period) = configured.verify_every.filter(|_| !once) {
+            verifiers.push(verify_every(context.pipeline(name)?, period));
+        }
     }
     for (name, sink) in &config.sinks {
-        stop.run_until_cancelled(report_orphans(config, name, &**sink, &log)).await;
+        stop.run_until_cancelled(report_orphans(config, name, &**sink, log)).await;
     }
-    let exits = tasks.join_all().await;
+    let exits = tokio::select! {
+     exits = tasks.join_all() => exits,
+     // They never end.
+     _ = join_all(verifiers), if config.sources.values().any(|source| source.verify_every.is_some()) && !once => Vec::new(),
+    };
     Ok([Exit::Failed, Exit::NeedsAttention].into_iter().find(|worst| exits.contains(worst)).unwrap_or(Exit::Fine))
 }
 
@@ -73,7 +81,7 @@ fn stop_on_signal(stop: CancellationToken) -> Result<(), Failure> {
 
 /// A sink that cannot be read is reported by the sources that write to it.
 async fn report_orphans(config: &Config, sink_name: &str, sink: &dyn Sink, log: &Log) {
-    for stored in driftless_engine::status(sink, false).await.unwrap_or_default() {
+    for stored in driftless_engine::commands::status(sink, false).await.unwrap_or_default() {
         let name = &stored.source;
         if stored.attached && config.sources.get(name).is_none_or(|source| source.sink_name != sink_name) {
             let message = format!(

@@ -1,6 +1,6 @@
 //! `driftless status`
 
-use driftless_engine::{SourceStatus, TableStatus};
+use driftless_engine::commands::{SourceStatus, TableStatus};
 
 use super::output::{print, print_json, print_table};
 use crate::config::Config;
@@ -10,7 +10,7 @@ use crate::log::printable;
 pub async fn status(config: &Config, json: bool) -> Result<Exit, Failure> {
     let mut sources = Vec::new();
     for sink in config.sinks.values() {
-        sources.extend(driftless_engine::status(&**sink, true).await?);
+        sources.extend(driftless_engine::commands::status(&**sink, true).await?);
     }
     if json {
         print_json(&sources)?;
@@ -29,7 +29,7 @@ fn print_report(config: &Config, sources: &[SourceStatus]) -> Result<(), Failure
         .collect();
     if !tables.is_empty() {
         print_table(
-            &["table", "state", "rows", "lag", "version", "kept columns"],
+            &["table", "state", "rows", "lag", "version", "pending", "kept"],
             tables.iter().map(|(name, table)| row(name, table)),
         )?;
     }
@@ -61,6 +61,7 @@ fn row(name: &str, table: &TableStatus) -> Vec<String> {
         table.rows.map(|rows| rows.to_string()).unwrap_or_default(),
         table.lag_seconds.map(|seconds| lag(seconds).to_string()).unwrap_or_default(),
         table.version.to_string(),
+        table.pending_columns.join(", "),
         table.kept_columns.join(", "),
     ]
 }

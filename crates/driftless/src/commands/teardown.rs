@@ -1,24 +1,28 @@
 //! `driftless teardown`
 
-use driftless_engine::forget_position;
+use driftless_engine::commands::{Amendment, CommandError};
 
+use super::Context;
 use super::output::{confirm, print};
-use crate::config::Config;
+
 use crate::exit::{Exit, Failure};
 
-pub async fn teardown(config: &Config, source: &str, yes: bool) -> Result<Exit, Failure> {
-    let configured = config.source(source)?;
+pub async fn teardown(context: &Context, source: &str, yes: bool) -> Result<Exit, Failure> {
+    let pipeline = context.pipeline(source)?;
     let question = format!(
         "This removes what Driftless made at source {source}. The sink keeps its tables, and a later run reads them all again."
     );
     confirm(&question, yes)?;
-    let removed = configured.source.teardown().await?;
+    let removed = pipeline.source.teardown().await?;
     for object in &removed {
         print(format_args!("Removed {object}."))?;
     }
     if removed.is_empty() {
         print(format_args!("Source {source} has nothing that Driftless made."))?;
     }
-    forget_position(&*configured.sink, source).await?;
-    Ok(Exit::Fine)
+    match pipeline.amend(&Amendment::Detach).await {
+        // A source that never ran has no position to give up.
+        Ok(()) | Err(CommandError::Refused(_)) => Ok(Exit::Fine),
+        Err(error) => Err(error.into()),
+    }
 }

@@ -87,9 +87,11 @@ impl Document {
                 ValueKind::String(expanded.map_err(|message| self.error(keys, message))?)
             }
             Node::Scalar(kind) => kind,
-            Node::List(items) => ValueKind::Array(
-                items.into_iter().map(|item| self.convert(item, file, keys)).collect::<Result<_, _>>()?,
-            ),
+            Node::List(items) => {
+                let convert =
+                    |(index, item): (usize, Node)| self.convert(item, file, &[keys, &[&index.to_string()]].concat());
+                ValueKind::Array(items.into_iter().enumerate().map(convert).collect::<Result<_, _>>()?)
+            }
             Node::Map(entries) => {
                 let mut table = Map::new();
                 for (key, node) in entries {
@@ -129,6 +131,7 @@ fn files(path: &Path) -> Result<Vec<PathBuf>, Failure> {
 fn key_of(segment: &Segment) -> Option<String> {
     match segment {
         Segment::Map { key } => Some(key.clone()),
+        Segment::Seq { index } => Some(index.to_string()),
         _ => None,
     }
 }

@@ -3,6 +3,7 @@
 mod document;
 mod expand;
 mod model;
+mod policy;
 mod sinks;
 mod sources;
 
@@ -24,9 +25,12 @@ use crate::exit::Failure;
 
 const INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(24 * 3600);
 
+const TEN_YEARS_IN_SECONDS: u64 = 3653 * 24 * 3600;
+
 pub struct Config {
     pub sinks: BTreeMap<String, Arc<dyn Sink>>,
     pub sources: BTreeMap<String, ConfiguredSource>,
+    document: Document,
 }
 
 pub struct ConfiguredSource {
@@ -34,6 +38,8 @@ pub struct ConfiguredSource {
     pub source: Arc<dyn Source>,
     pub sink: Arc<dyn Sink>,
     pub sink_name: String,
+    pub verify_every: Option<Duration>,
+    entry: SourceEntry,
 }
 
 impl Config {
@@ -60,7 +66,19 @@ impl Config {
             let section = Section { document: &document, group: "sources", name };
             sources.insert(name.clone(), configure_source(&section, entry, &sinks)?);
         }
-        Ok(Self { sinks: sinks.into_iter().map(|(name, sink)| (name, sink.connector)).collect(), sources })
+        Ok(Self { sinks: sinks.into_iter().map(|(name, sink)| (name, sink.connector)).collect(), sources, document })
+    }
+
+    /// The source `name` as it would be with another URL or, for a file, path.
+    pub fn source_at(&self, name: &str, place: &str) -> Result<Arc<dyn Source>, Failure> {
+        let mut entry = SourceEntry { slot: None, publication: None, ..self.source(name)?.entry.clone() };
+        match &mut entry.path {
+            Some(path) => *path = std::path::absolute(place).map_err(Failure::usage)?,
+            None => entry.url = Some(place.to_owned()),
+        }
+        let section = Section { document: &self.document, group: "sources", name };
+        let built = sources::build(&section, &entry, selection(&section, &entry)?);
+        Ok(built.map_err(|failure| Failure::usage(format!("--against, in place of {}", failure.message)))?.connector)
     }
 
     pub fn source(&self, name: &str) -> Result<&ConfiguredSource, Failure> {
@@ -83,32 +101,33 @@ fn configure_source(
         let rule = "a source's name starts with a letter or digit, and has only those, _ and -";
         return Err(section.document.error(&[section.group, name], rule));
     }
-    Selection::new(entry.include.as_deref(), &[]).map_err(|error| section.error("include", error))?;
-    let selection =
-        Selection::new(entry.include.as_deref(), &entry.exclude).map_err(|error| section.error("exclude", error))?;
-    let source = sources::build(section, entry, selection)?;
+    let source = sources::build(section, entry, selection(section, entry)?)?;
     let sink = match &entry.sink {
         Some(name) => sinks.get_key_value(name),
         None => sinks.first_key_value().filter(|_| sinks.len() == 1),
     };
     let (sink_name, sink) =
         sink.ok_or_else(|| section.error("sink", format!("name one of the sinks: {}", names(sinks))))?;
-    if sink.address == source.address && entry.include.is_none() {
-        return Err(section.error(
-            "include",
-            "the sink is the source's own database, so list the tables, or its copies would be copied",
-        ));
+    if sink.address == source.address && entry.path.is_some() {
+        return Err(section.error("path", "this is the sink's own file"));
     }
     Ok(ConfiguredSource {
         settings: settings(section, entry)?,
         source: source.connector,
         sink: sink.connector.clone(),
         sink_name: sink_name.clone(),
+        verify_every: entry.verify_every,
+        entry: entry.clone(),
     })
 }
 
+fn selection(section: &Section, entry: &SourceEntry) -> Result<Selection, Failure> {
+    Selection::new(entry.include.as_deref(), &[]).map_err(|error| section.error("include", error))?;
+    Selection::new(entry.include.as_deref(), &entry.exclude).map_err(|error| section.error("exclude", error))
+}
+
 fn settings(section: &Section, entry: &SourceEntry) -> Result<Settings, Failure> {
-    let defaults = Settings::new(section.name);
+    let defaults = Settings::new(section.name, Arc::new(driftless_sink_duckdb::Expressions::default()));
     let interval = entry.interval.unwrap_or(defaults.interval);
     if !INTERVALS.contains(&interval) {
         return Err(section.error("interval", "expected between 100ms and 24h"));
@@ -116,17 +135,23 @@ fn settings(section: &Section, entry: &SourceEntry) -> Result<Settings, Failure>
     if entry.target_schema.as_ref().is_some_and(|schema| schema.is_empty() || schema.starts_with("_driftless")) {
         return Err(section.error("target_schema", "expected a name that does not start with _driftless"));
     }
+    let keep_restore_points = entry.keep_restore_points.unwrap_or(defaults.keep_restore_points);
+    for (key, period, least) in
+        [("keep_restore_points", Some(keep_restore_points), 0), ("verify_every", entry.verify_every, 1)]
+    {
+        if period.is_some_and(|period| !(least..=TEN_YEARS_IN_SECONDS).contains(&period.as_secs())) {
+            return Err(section.error(key, format!("expected between {least}s and 10 years")));
+        }
+    }
+    let (policy, policy_by_table) = policy::build(section, entry)?;
     Ok(Settings {
         interval,
         target_schema: entry.target_schema.clone(),
         connections: entry.reread.connections.map_or(defaults.connections, usize::from),
         rows_per_second: entry.reread.rows_per_second,
-        backfill: entry.drift.backfill.unwrap_or(defaults.backfill),
-        backfill_by_table: entry
-            .tables
-            .iter()
-            .filter_map(|(name, table)| Some((name.clone(), table.drift.backfill?)))
-            .collect(),
+        keep_restore_points,
+        policy,
+        policy_by_table,
         ..defaults
     })
 }
@@ -146,7 +171,11 @@ struct Section<'a> {
 
 impl Section<'_> {
     fn error(&self, key: &str, message: impl Display) -> Failure {
-        self.document.error(&[self.group, self.name, key], message)
+        self.error_at(&[key], message)
+    }
+
+    fn error_at(&self, keys: &[&str], message: impl Display) -> Failure {
+        self.document.error(&[&[self.group, self.name], keys].concat(), message)
     }
 
     fn folder(&self) -> &Path {

@@ -5,9 +5,10 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use driftless_schema::{OnDroppedColumn, OnNew, OnRename, OnTruncate, OnTypeChange, TableMode};
 use serde::Deserialize;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Root {
     #[serde(default)]
@@ -16,7 +17,7 @@ pub struct Root {
     pub sources: BTreeMap<String, SourceEntry>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping with a `type`")]
 pub struct SinkEntry {
     #[serde(rename = "type")]
@@ -27,7 +28,7 @@ pub struct SinkEntry {
     pub url: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping with a `type`")]
 pub struct SourceEntry {
     #[serde(rename = "type")]
@@ -50,24 +51,82 @@ pub struct SourceEntry {
     pub drift: Drift,
     #[serde(default)]
     pub tables: BTreeMap<String, Table>,
+    #[serde(default)]
+    pub columns: Vec<RuleEntry>,
+    pub hash_key: Option<String>,
+    #[serde(default, with = "humantime_serde")]
+    pub keep_restore_points: Option<Duration>,
+    #[serde(default, with = "humantime_serde")]
+    pub verify_every: Option<Duration>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping")]
 pub struct Reread {
     pub connections: Option<NonZeroUsize>,
     pub rows_per_second: Option<NonZeroU64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping")]
 pub struct Drift {
+    pub refresh_metadata: Option<bool>,
+    pub on_new_table: Option<OnNew>,
+    pub on_new_column: Option<OnNew>,
+    pub on_dropped_column: Option<OnDroppedColumn>,
+    pub on_rename: Option<OnRename>,
+    pub on_type_change: Option<OnTypeChange>,
+    pub on_truncate: Option<OnTruncate>,
     pub backfill: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a mapping")]
 pub struct Table {
     #[serde(default)]
     pub drift: Drift,
+    #[serde(default)]
+    pub mode: TableMode,
+    pub required: Option<RequiredEntry>,
+    #[serde(default)]
+    pub optional: Vec<String>,
+    pub projection: Option<Vec<String>>,
+    #[serde(default)]
+    pub columns: Vec<RuleEntry>,
+    #[serde(default)]
+    pub derive: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = "expected `all` or a list of columns")]
+pub enum RequiredEntry {
+    Word(String),
+    Names(Vec<String>),
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a mapping with a `match`")]
+pub struct RuleEntry {
+    #[serde(rename = "match")]
+    pub matcher: MatchEntry,
+    #[serde(default)]
+    pub exclude: bool,
+    /// `true` for the source's `hash_key`, or else a key of its own.
+    pub hash: Option<String>,
+    pub rename: Option<String>,
+    pub cast: Option<String>,
+    pub expr: Option<String>,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a mapping")]
+pub struct MatchEntry {
+    pub name: Option<String>,
+    #[serde(rename = "type")]
+    pub ty: Option<String>,
+    pub position: Option<NonZeroUsize>,
+    pub drifted: Option<bool>,
+    pub table: Option<String>,
+    pub source: Option<String>,
 }

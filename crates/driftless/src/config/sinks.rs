@@ -19,10 +19,11 @@ pub fn build(section: &Section, entry: &SinkEntry) -> Result<Built<dyn Sink>, Fa
         "duckdb" => {
             section.only(&["path", "memory_limit", "compress_text"], &given)?;
             let path = section.folder().join(section.required("path", &entry.path)?);
+            let folder = std::path::absolute(&path).and_then(|path| path.parent().unwrap_or(&path).canonicalize());
             let path = path
                 .canonicalize()
-                .or_else(|_| std::path::absolute(&path))
-                .map_err(|error| section.error("path", error))?;
+                .or_else(|_| folder.map(|folder| folder.join(path.file_name().unwrap_or_default())))
+                .unwrap_or(path);
             let address = path.display().to_string();
             let mut options = driftless_sink_duckdb::Options::new(path);
             options.memory_limit = entry.memory_limit.map_or(options.memory_limit, |size| size.as_u64());

@@ -1,157 +1,244 @@
-//! How a table follows its source's schema, and the values that outgrow it.
+//! How the sink's table follows a schema that was cleared.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use driftless_connector::sink::Step;
-use driftless_connector::{Error, Result, Rows};
 use driftless_schema::{
-    Alteration, ColumnId, Drift, Finding, Hints, Layout, OldRows, SinkName, TableSchema, Tracking, Widening, evolve,
+    Alteration, ColumnId, Drift, Finding, Hints, Layout, OldRows, OnRename, Recipe, Role, SinkColumn, SinkName,
+    TableSchema, Tracking, Widening, evolve,
 };
 
+use super::gate::{Cleared, Leave};
 use super::rereads::{Rereads, Scope};
-use super::table::Table;
+use super::table::{Applied, Table};
 use crate::plan::Plan;
 use crate::{Event, Kind};
 
+/// An event, and the alterations that it reports.
+pub type Change = (Event, Vec<Alteration>);
+
 impl Table {
+    /// Follows the reported schema as far as policy allows, or else holds the table.
+    pub fn reconcile(&mut self, leave: Leave, old_rows: &BTreeMap<ColumnId, OldRows>, plan: &mut Plan) {
+        match self.clear(leave, plan) {
+            Ok(cleared) => self.follow(cleared, old_rows, plan),
+            Err((cause, reason)) => self.hold(cause, reason, plan),
+        }
+    }
+
     /// Makes the sink's table, to be filled by a first load.
-    pub fn create(&mut self, schema: TableSchema, name: SinkName, plan: &mut Plan) {
-        let first_event = plan.events.len();
-        let message = format!("new table, loading into {name}");
-        let layout = Some(Arc::new(Layout::new(name, &schema, &plan.limits)));
-        *self = Self { layout, version: self.version, rereads: Rereads::default(), ..Self::new(schema) };
+    pub fn create(&mut self, cleared: Cleared, name: SinkName, plan: &mut Plan) {
+        self.note_omissions(&cleared, plan);
+        let (first_event, message) = (plan.events.len(), format!("new table, loading into {name}"));
+        let mut layout =
+            Layout::new(name, &cleared.applied.schema, plan.settings.policy(self.name()).mode, &plan.limits);
+        layout.renew_identity(plan.stamp);
+        let comments = self.comments(&mut layout);
+        (self.applied, self.layout, self.rereads) = (cleared.applied, Some(Arc::new(layout)), Rereads::default());
+        (self.key_declared, self.complete_until) = (false, None);
         self.push(Step::Create, plan);
+        comments.into_iter().for_each(|comment| self.push(Step::Alter(comment), plan));
         plan.say(Kind::TableAdded, self.name(), message);
         self.record_version(first_event, plan);
         self.warn_if_copied(plan);
         self.reread(Scope::Load);
     }
 
-    /// Alters the sink's table to follow `schema`. Events from `first_event` on belong to the same version.
-    pub fn follow(
-        &mut self,
-        schema: TableSchema,
-        old_rows: &BTreeMap<ColumnId, OldRows>,
-        first_event: usize,
-        plan: &mut Plan,
-    ) {
-        let Some(before) = self.layout.clone() else { return };
-        let mut old = std::mem::replace(&mut self.schema, schema.clone());
-        let mut layout = Layout::clone(&before);
-        if old.id != schema.id {
-            layout.adopt_identities(&mut old, &schema);
+    pub fn follow(&mut self, cleared: Cleared, old_rows: &BTreeMap<ColumnId, OldRows>, plan: &mut Plan) {
+        let Some(mut layout) = self.layout.as_deref().cloned() else { return };
+        self.note_omissions(&cleared, plan);
+        let (new, mut old) = (cleared.applied, self.applied.clone());
+        if old.accepted.id != new.accepted.id {
+            let renumbered = old.accepted.adopt_identities(&new.accepted);
+            old.schema.renumber(&renumbered);
+            old.signatures = old
+                .signatures
+                .into_iter()
+                .map(|(id, signature)| (*renumbered.get(&id).unwrap_or(&id), signature))
+                .collect();
+            layout.renumber(&renumbered);
+            self.layout = Some(Arc::new(layout.clone()));
         }
-        let hints = Hints { old_rows, backfill: plan.settings.backfills(&schema.name), version: self.version };
-        let evolution = evolve(&mut layout, &old, &schema, hints, &plan.limits);
+        let is_copy = |id: &ColumnId| {
+            matches!(self.projection.recipes.get(id), Some(Recipe::Copy))
+                && new.schema.column(*id).map(|c| &c.ty) == new.accepted.column(*id).map(|c| &c.ty)
+        };
+        let old_rows = &old_rows.iter().filter(|(id, _)| is_copy(id)).map(|(id, rows)| (*id, rows.clone())).collect();
+        let hints = Hints { old_rows, policy: plan.settings.policy(self.name()), version: self.version };
+        let evolution = evolve(&mut layout, &old.schema, &new.schema, hints, &plan.limits);
+        let mut changes: Vec<Change> =
+            evolution.findings.into_iter().map(|finding| self.describe(finding, &old, &new, plan)).collect();
+        let mut reread = evolution.reread;
+        let is_purged = self.apply_rules(&old, &new, &mut layout, &mut changes, &mut reread, plan);
 
-        let rekeyed = old.key != schema.key;
-        let withdraws_key =
-            self.key_declared && (rekeyed || before.key != layout.key || moves_key(&evolution.findings, &before));
-        if withdraws_key {
-            self.push(Step::WithdrawKey(before.key.clone()), plan);
-            self.key_declared = !rekeyed;
+        let is_rekeyed = old.schema.key != new.schema.key;
+        self.applied = old.clone();
+        self.alter(layout, changes, new, !is_purged, plan);
+        if is_rekeyed {
+            self.reread(Scope::Swap { stale: reread.clone() });
         }
-        self.layout = Some(Arc::new(layout));
-        for finding in evolution.findings {
-            let event = self.describe(&finding, &old, plan);
-            for alteration in finding.alterations {
-                if matches!(alteration, Alteration::FillFromColumn { .. } | Alteration::FillWithConstant { .. }) {
-                    self.rereads.restart_sweep();
-                }
-                self.push(Step::Alter(alteration), plan);
-            }
-            plan.announce(event);
-        }
-        if withdraws_key && !rekeyed {
-            self.push(Step::DeclareKey, plan);
-        }
-        self.record_version(first_event, plan);
-
-        if rekeyed {
-            self.reread(Scope::Swap { stale: BTreeSet::new() });
-        }
-        self.reread(Scope::Columns { ids: evolution.reread, since: None });
-        if old.tracking != schema.tracking {
+        self.reread(Scope::Columns { ids: reread, since: None });
+        if old.schema.tracking != self.schema().tracking {
             self.warn_if_copied(plan);
             self.reread(Scope::Table);
         }
     }
 
-    /// Gives `rows` the sink's names and types, first widening the columns that some value does not fit.
-    /// `has_rows` says whether the table holds any that such a widening could respell.
-    pub fn conform(&mut self, rows: &Rows<ColumnId>, has_rows: bool, plan: &mut Plan) -> Result<Rows<String>> {
-        let mut columns = Vec::with_capacity(rows.columns.len());
-        for (id, values) in &rows.columns {
-            let unknown = || Error::table("the source sent a column that it never described");
-            let mut column = self.layout.as_ref().and_then(|layout| layout.fed_by(*id)).ok_or_else(unknown)?.clone();
-            if values.ty != column.stored {
-                let needs = values.needs(&column.stored, plan.limits.has_unbounded_decimal);
-                let widening = column.admit_values(&needs, &plan.limits);
-                if let Some(slot) = self.layout.as_mut().and_then(|layout| Arc::make_mut(layout).fed_by_mut(*id)) {
-                    *slot = column.clone();
-                }
-                if let Some(widening) = widening {
-                    self.backfill((has_rows && widening.respells()).then_some(*id), plan);
-                    self.widen_for_values(&column.source_name, widening, plan);
-                }
-            }
-            let mut values = values.convert(&column.stored)?;
-            if !plan.limits.text_holds_nul {
-                self.count_replaced(
-                    *id,
-                    values.replace_nul(),
-                    "NUL, which the sink's text cannot hold, became U+FFFD",
-                    plan,
-                );
-            }
-            columns.push((column.name, values));
+    /// Carries out `changes`, which lead to `layout` and `applied`, as one version.
+    pub fn alter(
+        &mut self,
+        mut layout: Layout,
+        changes: Vec<Change>,
+        applied: Applied,
+        is_restorable: bool,
+        plan: &mut Plan,
+    ) {
+        let Some(before) = self.layout.clone().filter(|_| !changes.is_empty()) else {
+            return (self.applied, self.layout) = (applied, Some(Arc::new(layout)));
+        };
+        let first_event = plan.events.len();
+        let alterations = || changes.iter().flat_map(|(_, alterations)| alterations);
+        let is_rekeyed = self.schema().key != applied.schema.key;
+        let moves_key =
+            alterations().any(|a| matches!(a, Alteration::RenameColumn { from, .. } if before.key.contains(from)));
+        let withdraws_key = self.key_declared && (is_rekeyed || moves_key || before.key != layout.key);
+        let late_point = self.protect(alterations(), is_restorable, plan);
+        if alterations().any(|alteration| alteration.writes_every_row() || alteration.loses_values()) {
+            self.rereads.restart_sweep();
         }
-        Ok(Rows { columns, len: rows.len })
-    }
-
-    fn widen_for_values(&mut self, column: &str, widening: Widening, plan: &mut Plan) {
-        let (first_event, Widening { from, to, .. }) = (plan.events.len(), &widening);
-        let message = format!("column {column} widened from {from} to {to}, for a value that did not fit");
-        let event = plan.event(Kind::TypeWidened, self.name(), message).column(column).change(from, to);
-        let event = event.warning_if(!from.shares_family_with(to));
-        self.push(Step::Alter(Alteration::Widen(widening)), plan);
-        plan.announce(event);
+        if withdraws_key {
+            self.push(Step::WithdrawKey(before.key.clone()), plan);
+            self.key_declared = !is_rekeyed;
+        }
+        layout.undo = self.layout.as_ref().and_then(|layout| layout.undo.clone());
+        let saves_images = layout.undo.is_some();
+        (self.applied, self.layout) = (applied, Some(Arc::new(layout)));
+        for (event, alterations) in changes {
+            for alteration in alterations {
+                // Its images were saved, which must show in every row's stamp.
+                if let (Alteration::DropColumn { column }, true) = (&alteration, saves_images) {
+                    self.push(Step::Alter(Alteration::Clear { column: column.clone() }), plan);
+                }
+                self.push(Step::Alter(alteration), plan);
+            }
+            plan.announce(event);
+        }
+        if let Some(layout) = self.layout.as_ref().filter(|_| withdraws_key && !is_rekeyed) {
+            plan.push_quietly(self.name(), layout, Step::DeclareKey);
+        }
+        self.finish_protecting(late_point, plan);
         self.record_version(first_event, plan);
     }
 
+    /// Adds what changed rules call for. Says whether that purges values, which no restore point may then keep.
+    fn apply_rules(
+        &self,
+        old: &Applied,
+        new: &Applied,
+        layout: &mut Layout,
+        changes: &mut Vec<Change>,
+        reread: &mut BTreeSet<ColumnId>,
+        plan: &Plan,
+    ) -> bool {
+        let mut is_purged = false;
+        for column in &old.schema.columns {
+            let event = |message: String| plan.event(Kind::RuleChanged, self.name(), message).column(&column.name);
+            let is_its = |sink: &SinkColumn| sink.origin == Some(column.id);
+            if self.projection.excluded.contains(&column.id) {
+                let removals = layout
+                    .columns
+                    .extract_if(.., |sink| is_its(sink))
+                    .map(|sink| Alteration::DropColumn { column: sink.name });
+                changes.push((
+                    event(format!("column {} is excluded, and removed from the sink", column.name)),
+                    removals.collect(),
+                ));
+                is_purged = true;
+            } else if new.schema.column(column.id).is_some()
+                && old.signatures.get(&column.id) != new.signatures.get(&column.id)
+            {
+                let is_hashed = matches!(self.projection.recipes.get(&column.id), Some(Recipe::Hash(_)));
+                let plain =
+                    layout.columns.iter().filter(|sink| is_hashed && is_its(sink) && !layout.key.contains(&sink.name));
+                let made = new.signatures.get(&column.id).map_or("copied as it is", String::as_str);
+                let clearings = plain.map(|sink| Alteration::Clear { column: sink.name.clone() }).collect();
+                changes.push((event(format!("column {} is now {made}", column.name)), clearings));
+                is_purged |= is_hashed;
+                reread.extend((is_hashed || plan.settings.policy(self.name()).backfill).then_some(column.id));
+            }
+        }
+        let comments = self.comments(layout);
+        match changes.last_mut() {
+            _ if comments.is_empty() => {}
+            Some((_, alterations)) => alterations.extend(comments),
+            None => changes.push((plan.event(Kind::RuleChanged, self.name(), "column comments changed"), comments)),
+        }
+        is_purged
+    }
+
+    fn comments(&self, layout: &mut Layout) -> Vec<Alteration> {
+        let current = layout.columns.iter_mut().filter(|column| column.role == Role::Current);
+        let changed = current.filter_map(|column| {
+            let text = self.projection.comments.get(&column.origin?).cloned();
+            (std::mem::replace(&mut column.comment, text.clone()) != text)
+                .then(|| Alteration::Comment { column: column.name.clone(), text })
+        });
+        changed.collect()
+    }
+
     fn warn_if_copied(&self, plan: &mut Plan) {
-        if let Tracking::Copies(why) = &self.schema.tracking {
+        if let Tracking::Copies(why) = &self.schema().tracking {
             plan.say(Kind::LoadWarning, self.name(), format!("copied whole, hourly and at each `run --once`: {why}"));
         }
     }
 
-    fn describe(&self, finding: &Finding, before: &TableSchema, plan: &Plan) -> Event {
+    fn describe(
+        &self,
+        Finding { drift, alterations }: Finding,
+        before: &Applied,
+        after: &Applied,
+        plan: &Plan,
+    ) -> Change {
         let event = |kind, message: String| plan.event(kind, self.name(), message);
-        let moved_aside = finding.alterations.iter().find_map(|alteration| match alteration {
-            Alteration::RenameColumn { to, .. } => Some(format!("; the kept column of that name is now {to}")),
-            _ => None,
-        });
-        let moved_aside = moved_aside.unwrap_or_default();
-        match finding.drift {
+        let moved_aside = match &alterations[..] {
+            [Alteration::RenameColumn { to, .. }, _, ..] => format!("; the kept column of that name is now {to}"),
+            _ => String::new(),
+        };
+        let fate = match alterations.last() {
+            Some(Alteration::DropColumn { .. }) => "drops",
+            Some(Alteration::Clear { .. }) => "empties",
+            _ => "keeps, with NULL in new rows,",
+        };
+        let event = match drift {
             Drift::Added(new) => {
                 let message = format!("column {} ({}) added{moved_aside}", new.name, new.declared);
                 Event { to: Some(new.declared.clone()), ..event(Kind::ColumnAdded, message).column(&new.name) }
             }
             Drift::Dropped(old) => {
-                let message =
-                    format!("column {} dropped at the source; the sink keeps it, with NULL in new rows", old.name);
-                event(Kind::ColumnDropped, message).column(&old.name)
+                let is_gone = before.accepted.column(old.id).is_some() && after.accepted.column(old.id).is_none();
+                let how = if is_gone { "dropped at the source" } else { "no longer replicated" };
+                let fate = if self.projection.excluded.contains(&old.id) { "drops" } else { fate };
+                event(Kind::ColumnDropped, format!("column {} {how}; the sink {fate} its column", old.name))
+                    .column(&old.name)
             }
             Drift::Renamed { old, new } => {
                 let (from, to) = (&old.name, &new.name);
-                let message =
-                    format!("column {from} renamed to {to}; the sink keeps {from}, with NULL in new rows{moved_aside}");
-                event(Kind::ColumnRenamed, message).column(to).change(from, to)
+                let fate = match plan.settings.policy(self.name()).on_rename {
+                    OnRename::Rename => "renames",
+                    OnRename::Alias => "also goes on filling",
+                    _ => fate,
+                };
+                event(
+                    Kind::ColumnRenamed,
+                    format!("column {from} renamed to {to}; the sink {fate} its column {from}{moved_aside}"),
+                )
+                .column(to)
+                .change(from, to)
             }
             Drift::Retyped { old, new } => {
                 let change = format!("column {} changed from {} to {}", new.name, old.declared, new.declared);
-                let event = match finding.alterations.last() {
+                let event = match alterations.last() {
                     Some(Alteration::Widen(Widening { to, .. })) => {
                         event(Kind::TypeWidened, format!("{change}; widened to {to} in the sink"))
                     }
@@ -163,18 +250,12 @@ impl Table {
                     .warning_if(!old.ty.shares_family_with(&new.ty))
             }
             Drift::KeyChanged => {
-                let [from, to] =
-                    [before, &self.schema].map(|schema| schema.column_names(schema.key.clone()).join(", "));
+                let key = |schema: &TableSchema| schema.column_names(schema.key.clone()).join(", ");
+                let (from, to) = (key(&before.schema), key(&after.schema));
                 event(Kind::KeyChanged, format!("key changed from ({from}) to ({to}); reading the table again"))
                     .change(from, to)
             }
-        }
+        };
+        (event, alterations)
     }
-}
-
-/// Whether a key column moves aside, as when two of them trade names.
-fn moves_key(findings: &[Finding], before: &Layout) -> bool {
-    let mut alterations = findings.iter().flat_map(|finding| &finding.alterations);
-    alterations
-        .any(|alteration| matches!(alteration, Alteration::RenameColumn { from, .. } if before.key.contains(from)))
 }

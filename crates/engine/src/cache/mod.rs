@@ -1,8 +1,11 @@
 //! The metadata cache: every table that a source has ever had, under its name there.
 
 mod drift;
+mod gate;
 mod rereads;
+mod restore;
 mod table;
+mod values;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,10 +13,12 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use driftless_connector::Result;
 use driftless_connector::sink::{Step, StoredStream, TableRecord};
-use driftless_schema::{ColumnId, Layout, OldRows, SinkName, TableId, TableName, TableSchema, Tracking};
+use driftless_schema::{
+    ColumnId, Layout, OldRows, OnNew, OnRename, SinkName, TableId, TableName, TableSchema, Tracking,
+};
+pub use gate::Leave;
 pub use rereads::{Reread, Scope, Started};
-use table::Hold;
-pub use table::{Life, Table};
+pub use table::{Cause, Life, Table, key_of};
 
 use crate::Kind;
 use crate::plan::Plan;
@@ -21,7 +26,7 @@ use crate::plan::Plan;
 /// Why tables must be held: errors that ended the last session, and that the next would meet again.
 pub type Faults = HashMap<TableName, String>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Cache {
     tables: BTreeMap<TableName, Table>,
     /// The tables that the source still reports on.
@@ -32,13 +37,26 @@ pub struct Cache {
     faults: Faults,
 }
 
+/// What differs from the cache that the sink has.
+#[derive(Default)]
+pub struct Changed {
+    pub records: Vec<TableRecord>,
+    pub removed: Vec<String>,
+}
+
+impl Changed {
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.removed.is_empty()
+    }
+}
+
 impl Cache {
     pub fn load(stored: &StoredStream, caught_up_at: Option<DateTime<Utc>>) -> Result<Self> {
         let mut cache = Self::default();
         for json in &stored.tables {
             let table: Table = serde_json::from_str(json)?;
             cache.saved.insert(table.name().clone(), json.clone());
-            cache.names.extend(table.reported().map(|schema| (schema.id.clone(), schema.name.clone())));
+            cache.names.extend(table.is_reported().then(|| (table.reported.id.clone(), table.name().clone())));
             cache.tables.insert(table.name().clone(), table);
         }
         cache.mark_complete(caught_up_at);
@@ -49,6 +67,15 @@ impl Cache {
         self.tables.values()
     }
 
+    pub fn get(&self, name: &TableName) -> Option<&Table> {
+        self.tables.get(name)
+    }
+
+    /// What the source must be told that it has reported.
+    pub fn reported(&self) -> Vec<TableSchema> {
+        self.iter().filter(|table| table.is_reported()).map(|table| table.reported.clone()).collect()
+    }
+
     pub fn names_where(&self, wanted: impl Fn(&Table) -> bool) -> Vec<TableName> {
         self.iter().filter(|table| wanted(table)).map(|table| table.name().clone()).collect()
     }
@@ -56,6 +83,11 @@ impl Cache {
     pub fn named(&mut self, name: &TableName) -> Option<&mut Table> {
         self.touched.insert(name.clone());
         self.tables.get_mut(name)
+    }
+
+    pub fn remove(&mut self, name: &TableName) {
+        self.touched.insert(name.clone());
+        self.tables.remove(name);
     }
 
     /// The table with this id, unless it is held or gone.
@@ -75,39 +107,41 @@ impl Cache {
         self.tables.values_mut().filter(|table| table.is_current()).for_each(|table| table.complete_until = until);
     }
 
-    /// The records that differ from what the sink has, which the caller must now commit.
-    pub fn take_changed(&mut self) -> Result<Vec<TableRecord>> {
-        let mut records = Vec::new();
+    /// The caller must now commit it.
+    pub fn take_changed(&mut self) -> Result<Changed> {
+        let mut changed = Changed::default();
         for name in std::mem::take(&mut self.touched) {
-            let Some(record) = self.tables.get(&name).map(Table::record).transpose()? else { continue };
-            if self.saved.insert(name, record.state.clone()).as_ref() != Some(&record.state) {
-                records.push(record);
+            match self.tables.get(&name).map(Table::record).transpose()? {
+                None => changed.removed.extend(self.saved.remove(&name).map(|_| key_of(&name))),
+                Some(record) if self.saved.insert(name, record.state.clone()).as_ref() == Some(&record.state) => {}
+                Some(record) => changed.records.push(record),
             }
         }
-        Ok(records)
+        Ok(changed)
     }
 
-    /// Acts on what was asked for since the state was stored: resyncs, and holds for `faults`.
+    /// Holds the tables in `faults`, and applies the config, which may have changed, to all others.
     pub fn resume(&mut self, faults: Faults, plan: &mut Plan) {
         self.faults = faults;
-        for name in self.names_where(|table| table.resync_requested || self.faults.contains_key(table.name())) {
+        for name in self.names_where(Table::is_reported) {
             let fault = self.faults.get(&name).cloned();
             let Some(table) = self.named(&name) else { continue };
-            table.resync_requested = false;
-            let Some(latest) = table.reported().cloned() else { continue };
-            match fault {
-                Some(reason) => table.hold(Hold { reason, by_source: false, latest }, plan),
-                None if table.is_active() && table.layout.is_some() => {
-                    table.resync("`driftless resync` asked for it", plan)
+            match (fault, table.held_by()) {
+                (Some(reason), _) => table.hold(Cause::Fault, reason, plan),
+                _ if table.is_active() => {
+                    // Each run reminds of what is pending.
+                    table.pending.clear();
+                    table.reconcile(Leave::None, &BTreeMap::new(), plan);
                 }
-                None => self.start_over(latest, plan),
+                (None, cause) if cause.is_none_or(Cause::is_reconsidered) => self.start_over(&name, Leave::None, plan),
+                _ => {}
             }
         }
     }
 
     /// The source reported `schema`: a new table, a new name, or a new version.
     pub fn observe(&mut self, schema: TableSchema, old_rows: &BTreeMap<ColumnId, OldRows>, plan: &mut Plan) {
-        let (first_event, name) = (plan.events.len(), schema.name.clone());
+        let name = schema.name.clone();
         self.names.retain(|id, taken| *taken != name || *id == schema.id);
         let known_as = self.names.insert(schema.id.clone(), name.clone());
         let continues = match known_as {
@@ -115,16 +149,20 @@ impl Cache {
             known_as => known_as.is_some(),
         };
         let is_readable = !matches!(schema.tracking, Tracking::Blocked(_));
-        match self.named(&name).filter(|_| continues && is_readable) {
-            Some(table) if table.is_active() => table.follow(schema, old_rows, first_event, plan),
-            Some(Table { life: Life::Held(hold), .. }) if !hold.by_source => hold.latest = schema,
-            _ => self.start_over(schema, plan),
+        self.touched.insert(name.clone());
+        let table = self.tables.entry(name.clone()).or_insert_with(|| Table::new(schema.clone()));
+        match table.report(schema, plan) {
+            Some(possible_leak) => table.hold(Cause::Decision, possible_leak, plan),
+            None if table.is_active() && continues && is_readable => table.reconcile(Leave::None, old_rows, plan),
+            None if table.held_by().is_none_or(Cause::is_reconsidered) => self.start_over(&name, Leave::None, plan),
+            None => {}
         }
     }
 
     /// The source no longer reports on a table. The sink keeps it.
     pub fn retire(&mut self, id: &TableId, life: Life, plan: &mut Plan) {
-        let Some(table) = self.names.remove(id).and_then(|name| self.named(&name)) else { return };
+        let Some(name) = self.names.remove(id) else { return };
+        let Some(table) = self.named(&name).filter(|table| table.layout.is_some()) else { return self.remove(&name) };
         let (kind, message) = match life {
             Life::Excluded => (Kind::TableExcluded, "no longer selected; the sink keeps its table, marked stale"),
             _ => (Kind::TableDropped, "dropped at the source; the sink keeps its table"),
@@ -133,56 +171,104 @@ impl Cache {
         table.life = life;
     }
 
-    /// Takes up a table whose rows in the sink, if it has any, cannot be trusted.
-    fn start_over(&mut self, schema: TableSchema, plan: &mut Plan) {
-        let sink_name = self.free_sink_name(&schema.name, plan);
-        self.touched.insert(schema.name.clone());
-        let table = self.tables.entry(schema.name.clone()).or_insert_with(|| Table::new(schema.clone()));
-        let (blocked, fault) = match &schema.tracking {
-            Tracking::Blocked(reason) => (true, Some(reason)),
-            _ => (false, self.faults.get(&schema.name)),
-        };
-        if let Some(reason) = fault.cloned() {
-            return table.hold(Hold { reason, by_source: blocked, latest: schema }, plan);
+    /// Takes up a table whose rows in the sink, if it has any, cannot be trusted; or says why not.
+    pub fn start_over(&mut self, name: &TableName, leave: Leave, plan: &mut Plan) {
+        let (sink_name, fault) = (self.free_sink_name(name, plan), self.faults.get(name).cloned());
+        let Some(table) = self.named(name) else { return };
+        let policy = plan.settings.policy(name);
+        let is_frozen = !policy.refresh_metadata && !plan.stream.is_thawed;
+        let is_first_run = plan.stream.caught_up_at.is_none();
+        table.is_admitted |=
+            is_first_run || leave == Leave::Approved || !is_frozen && policy.on_new_table == OnNew::Add;
+        if !table.is_admitted && (is_frozen || policy.on_new_table == OnNew::Ignore) {
+            if !table.is_announced_as_ignored {
+                plan.say(
+                    Kind::TableIgnored,
+                    name,
+                    format!("new table left out; `driftless schema approve {}` adds it", plan.address(name)),
+                );
+            }
+            return (table.life, table.is_announced_as_ignored) = (Life::Ignored, true);
         }
+        let verdict = match (&table.reported.tracking, fault) {
+            _ if plan.stream.is_paused => Err((Cause::Paused, "its source is paused".to_owned())),
+            _ if !table.is_admitted => Err((Cause::Policy, "it is a new table".to_owned())),
+            (Tracking::Blocked(reason), _) => Err((Cause::Source, reason.clone())),
+            (_, Some(reason)) => Err((Cause::Fault, reason)),
+            _ => table.clear(leave, plan),
+        };
+        let cleared = match verdict {
+            Ok(cleared) => cleared,
+            Err((cause, reason)) => return table.hold(cause, reason, plan),
+        };
         let why = match std::mem::replace(&mut table.life, Life::Active) {
-            Life::Held(_) => {
-                plan.say(Kind::TableReleased, &schema.name, "no longer held");
+            Life::Held { .. } => {
+                plan.say(Kind::TableReleased, name, "no longer held");
                 "it missed changes while it was held"
             }
             Life::Excluded => "it is selected again",
             _ => "another table has taken its name",
         };
+        table.may_widen = leave == Leave::Approved;
         if table.layout.is_none() {
-            return table.create(schema, sink_name, plan);
+            return table.create(cleared, sink_name, plan);
         }
-        table.follow(schema, &BTreeMap::new(), plan.events.len(), plan);
-        table.resync(why, plan);
+        let was_whole = table.rereads.waiting_whole().is_some();
+        table.follow(cleared, &BTreeMap::new(), plan);
+        match was_whole || table.rereads.waiting_whole().is_none() {
+            true => table.resync(why, plan),
+            false => plan.say(Kind::ResyncStarted, name, format!("reading the table again: {why}")),
+        }
     }
 
-    /// Keeps the table under its old name, and says whether a copy of it now stands under the new one.
+    /// Follows a table to its new name, and says whether its rows in the sink came along.
     fn rename(&mut self, old_name: &TableName, schema: &TableSchema, plan: &mut Plan) -> bool {
-        let new_name = &schema.name;
-        let sink_name = self.free_sink_name(new_name, plan);
-        let is_free = !self.tables.contains_key(new_name) && !self.faults.contains_key(new_name);
+        let (first_event, new_name) = (plan.events.len(), &schema.name);
+        let (sink_name, policy) = (self.free_sink_name(new_name, plan), plan.settings.policy(old_name).on_rename);
+        let is_free =
+            self.get(new_name).is_none_or(|table| table.layout.is_none()) && !self.faults.contains_key(new_name);
         let Some(old) = self.named(old_name) else { return false };
-        let mut copy = old.clone();
+        let mut table = old.clone();
         old.life = Life::Renamed;
-        let source_layout = copy.layout.take().filter(|_| is_free && copy.is_active());
-        if let Some(layout) = &source_layout {
-            copy.schema.name = new_name.clone();
-            copy.layout = Some(Arc::new(Layout { name: sink_name, ..Layout::clone(layout) }));
-            copy.version = 0;
-            copy.push(Step::Create, plan);
-            copy.push(Step::CopyFrom(layout.name.clone()), plan);
-            if copy.key_declared {
-                copy.push(Step::DeclareKey, plan);
-            }
-            self.tables.insert(new_name.clone(), copy);
+        table.reported.name = new_name.clone();
+        let had_layout = table.layout.is_some();
+        let original = table.layout.take().filter(|_| is_free && table.is_active() && policy != OnRename::Hold);
+        let keeps_old = had_layout && (original.is_none() || policy == OnRename::Add);
+        if let Some(original) = &original {
+            table.move_rows(original, sink_name, policy, plan);
         }
-        let message = format!("renamed from {old_name}; the sink keeps the old table as it stands");
-        plan.announce(plan.event(Kind::TableRenamed, new_name, message).change(old_name, new_name));
-        source_layout.is_some()
+        let fate = if keeps_old { "; the sink keeps the old table as it stands" } else { "" };
+        plan.announce(
+            plan.event(Kind::TableRenamed, new_name, format!("renamed from {old_name}{fate}"))
+                .change(old_name, new_name),
+        );
+        if !keeps_old {
+            self.remove(old_name);
+        }
+        let Table { past, reported, is_admitted, life, .. } = table.clone();
+        if original.is_some() {
+            table.version = 0;
+            table.record_version(first_event, plan);
+            self.tables.insert(new_name.clone(), table);
+            return true;
+        }
+        // What protects its columns, or holds it, goes wherever the table does.
+        let table = self.tables.entry(new_name.clone()).or_insert_with(|| Table::new(reported.clone()));
+        let suspicion = table.report(reported, plan);
+        table.past.protected.extend(past.protected);
+        table.past.declined.extend(past.declined);
+        table.is_admitted |= is_admitted;
+        match (life, suspicion) {
+            (_, Some(reason)) => table.hold(Cause::Decision, reason, plan),
+            (Life::Held { cause: cause @ (Cause::Decision | Cause::Paused), reason }, _) => {
+                table.hold(cause, reason, plan)
+            }
+            _ if policy == OnRename::Hold && had_layout => {
+                table.hold(Cause::Decision, format!("it was renamed from {old_name}"), plan)
+            }
+            _ => {}
+        }
+        false
     }
 
     fn free_sink_name(&self, name: &TableName, plan: &Plan) -> SinkName {
@@ -192,5 +278,36 @@ impl Cache {
         let is_taken =
             |table: &str| taken().any(|t| limits.same_name(&t.table, table) && limits.same_name(&t.schema, &schema));
         SinkName { table: limits.free_name(&name.table, is_taken), schema }
+    }
+}
+
+impl Table {
+    /// Has the rows of `original` appear under `name`, as `policy` says.
+    fn move_rows(&mut self, original: &Arc<Layout>, name: SinkName, policy: OnRename, plan: &mut Plan) {
+        let mut layout = Layout { name, ..Layout::clone(original) };
+        if policy != OnRename::Add && layout.name.schema == original.name.schema {
+            self.layout = Some(Arc::new(layout));
+            self.push(Step::RenameFrom(original.name.clone()), plan);
+        } else {
+            if policy == OnRename::Add {
+                // They stay with the old table.
+                (layout.undo, self.restore_points) = (None, Vec::new());
+            }
+            layout.renew_identity(plan.stamp);
+            self.layout = Some(Arc::new(layout));
+            self.push(Step::Create, plan);
+            self.push(Step::CopyFrom(original.name.clone()), plan);
+            if self.key_declared {
+                self.push(Step::DeclareKey, plan);
+            }
+            if policy != OnRename::Add {
+                plan.push(self.name(), original, Step::Drop);
+            }
+        }
+        if policy == OnRename::Alias {
+            self.push(Step::Alias(original.name.clone()), plan);
+        }
+        // Versions are numbered anew under the new name.
+        self.expire_restore_points(DateTime::<Utc>::MAX_UTC, plan);
     }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use driftless_connector::sink::{Completeness, Step, TableRecord, VersionRecord};
 use driftless_connector::source::Stale;
-use driftless_schema::{ColumnId, Layout, TableName, TableSchema, Tracking};
+use driftless_schema::{ColumnId, Layout, Past, Projection, TableMode, TableName, TableSchema, Tracking};
 use serde::{Deserialize, Serialize};
 
 use super::rereads::{Rereads, Scope};
+use super::restore::RestorePoint;
 use crate::Kind;
 use crate::plan::Plan;
 
@@ -17,32 +18,75 @@ use crate::plan::Plan;
 #[serde(rename_all = "snake_case")]
 pub enum Life {
     Active,
-    Held(Box<Hold>),
+    Held {
+        cause: Cause,
+        reason: String,
+    },
+    /// New, and left out by policy.
+    Ignored,
     Renamed,
     Dropped,
     Excluded,
 }
 
+/// What holds a table, and so what releases it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// The source reported it as blocked, and will report when it no longer is.
+    Source,
+    /// Its config cannot be applied to it.
+    Config,
+    /// Its present schema needs approval. Another schema or policy may not.
+    Policy,
+    /// Something that happened needs approval, whatever happens next.
+    Decision,
+    /// An error that would recur.
+    Fault,
+    Paused,
+}
+
+impl Cause {
+    /// Whether a new schema or config is reason enough to try again.
+    pub fn is_reconsidered(self) -> bool {
+        matches!(self, Self::Source | Self::Config | Self::Policy)
+    }
+}
+
+/// A table's columns on their way from the source to the sink.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
-    pub reason: String,
-    /// Whether the source reported the table as blocked, and so will also report when it no longer is.
-    pub by_source: bool,
-    /// The source's schema goes on changing while the sink's table stands still.
-    pub latest: TableSchema,
+pub struct Applied {
+    /// The source's columns, less what is pending.
+    pub accepted: TableSchema,
+    /// Those after the column rules, which the layout follows.
+    pub schema: TableSchema,
+    /// See [`Projection::signatures`].
+    pub signatures: BTreeMap<ColumnId, String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Table {
-    /// The schema that `layout` follows.
-    pub schema: TableSchema,
+    /// The source's last word, which goes on changing while the table is held.
+    pub reported: TableSchema,
+    pub applied: Applied,
+    /// Made anew from the config whenever the table is taken up.
+    #[serde(skip)]
+    pub projection: Arc<Projection>,
+    pub past: Past,
+    /// The names of new and renamed columns that the sink does not have yet.
+    pub pending: Vec<String>,
     /// `None` while the sink has no table for it.
     pub layout: Option<Arc<Layout>>,
     pub version: u32,
     pub life: Life,
+    /// Whether it got past `on_new_table`.
+    pub is_admitted: bool,
+    pub is_announced_as_ignored: bool,
+    /// Whether an approval lets values widen columns, whatever `on_type_change` says, until it has been read again.
+    pub may_widen: bool,
     pub rereads: Rereads,
     pub key_declared: bool,
-    pub resync_requested: bool,
+    pub restore_points: Vec<RestorePoint>,
     /// Not stored while the table is as complete as its stream.
     pub complete_until: Option<DateTime<Utc>>,
     /// How many values were replaced, for each column.
@@ -50,39 +94,56 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(schema: TableSchema) -> Self {
+    pub fn new(reported: TableSchema) -> Self {
+        let blank = TableSchema { columns: Vec::new(), key: Vec::new(), notes: String::new(), ..reported.clone() };
         Self {
-            schema,
+            reported,
+            applied: Applied { accepted: blank.clone(), schema: blank, signatures: BTreeMap::new() },
+            projection: Arc::default(),
+            past: Past::default(),
+            pending: Vec::new(),
             layout: None,
             version: 0,
-            life: Life::Active,
+            life: Life::Ignored,
+            is_admitted: false,
+            is_announced_as_ignored: false,
+            may_widen: false,
             rereads: Rereads::default(),
             key_declared: false,
-            resync_requested: false,
+            restore_points: Vec::new(),
             complete_until: None,
             replaced: BTreeMap::new(),
         }
     }
 
     pub fn name(&self) -> &TableName {
-        &self.schema.name
+        &self.reported.name
     }
 
-    /// The source's last word on this table, if it still reports on it.
-    pub fn reported(&self) -> Option<&TableSchema> {
-        match &self.life {
-            Life::Active => Some(&self.schema),
-            Life::Held(hold) => Some(&hold.latest),
-            Life::Renamed | Life::Dropped | Life::Excluded => None,
-        }
+    /// The columns that the sink's table follows.
+    pub fn schema(&self) -> &TableSchema {
+        &self.applied.schema
+    }
+
+    pub fn mode(&self) -> TableMode {
+        self.layout.as_ref().map(|layout| layout.mode).unwrap_or_default()
+    }
+
+    /// Whether the source still reports on it.
+    pub fn is_reported(&self) -> bool {
+        matches!(self.life, Life::Active | Life::Held { .. } | Life::Ignored)
     }
 
     pub fn is_active(&self) -> bool {
         self.life == Life::Active
     }
 
+    pub fn held_by(&self) -> Option<Cause> {
+        if let Life::Held { cause, .. } = self.life { Some(cause) } else { None }
+    }
+
     pub fn is_copied(&self) -> bool {
-        matches!(self.schema.tracking, Tracking::Copies(_))
+        matches!(self.schema().tracking, Tracking::Copies(_))
     }
 
     pub fn takes_changes(&self) -> bool {
@@ -94,14 +155,15 @@ impl Table {
     }
 
     pub fn status(&self) -> (&'static str, Option<&str>) {
-        match (&self.life, &self.schema.tracking) {
-            (Life::Held(hold), _) => ("held", Some(&hold.reason)),
+        match (&self.life, &self.schema().tracking) {
+            (Life::Held { reason, .. }, _) => ("held", Some(reason)),
+            (Life::Ignored, _) => ("ignored", None),
             (Life::Renamed, _) => ("renamed", None),
             (Life::Dropped, _) => ("dropped", None),
             (Life::Excluded, _) => ("stale", Some("it no longer matches `include` and `exclude`")),
             _ if self.rereads.covers_every_row() && self.complete_until.is_none() => ("loading", None),
             (_, Tracking::Copies(why)) => ("copied", Some(why)),
-            _ if self.rereads.covers_every_row() || self.resync_requested => ("resyncing", None),
+            _ if self.rereads.covers_every_row() => ("resyncing", None),
             _ if !self.rereads.is_empty() => ("backfilling", None),
             _ => ("streaming", None),
         }
@@ -114,61 +176,79 @@ impl Table {
     }
 
     pub fn reread(&mut self, scope: Scope) {
+        let (key, mode) = (&self.schema().key, self.mode());
         let scope = match scope {
             Scope::Columns { ids, .. } if ids.is_empty() => return,
-            Scope::Columns { ids, .. } if self.schema.key.iter().any(|id| ids.contains(id)) => Scope::Table,
+            // New keys would not find the old rows, so kept columns are carried over by the other columns.
+            Scope::Columns { ids, .. } if key.iter().any(|id| ids.contains(id)) => {
+                match self.layout.as_ref().and_then(|layout| layout.kept().next()) {
+                    Some(_) => Scope::Swap { stale: ids },
+                    None => Scope::Table,
+                }
+            }
+            Scope::Columns { .. } if mode == TableMode::Append => Scope::Table,
             scope => scope,
         };
-        self.rereads.add(scope, self.schema.key.is_empty() || self.is_copied());
+        // Changes that are replayed over a read would show as versions of their own.
+        let must_swap =
+            key.is_empty() || self.is_copied() || mode.keeps_versions() && !matches!(scope, Scope::Columns { .. });
+        self.rereads.add(scope, must_swap);
     }
 
-    /// Reads columns again for rows from before a change, as far as `drift.backfill` allows.
+    /// Reads the sink's columns `ids` again for rows from before a change, as far as `drift.backfill` allows.
     pub fn backfill(&mut self, ids: impl IntoIterator<Item = ColumnId>, plan: &Plan) {
-        let wanted = plan.settings.backfills(self.name()) || self.schema.key.is_empty();
-        let ids = ids.into_iter().filter(|id| wanted || self.schema.key.contains(id)).collect();
+        let key = &self.schema().key;
+        let wanted = plan.settings.policy(self.name()).backfill || key.is_empty();
+        let ids = ids.into_iter().filter(|id| wanted || key.contains(id)).collect();
         self.reread(Scope::Columns { ids, since: None });
     }
 
     pub fn resync(&mut self, why: &str, plan: &mut Plan) {
         if self.rereads.waiting_whole().is_none() {
-            plan.say(Kind::ResyncStarted, self.name(), format!("reading the table again: {why}"));
+            let gap =
+                if self.mode().keeps_versions() { "; versions from in between are missing from the sink" } else { "" };
+            plan.say(Kind::ResyncStarted, self.name(), format!("reading the table again: {why}{gap}"));
         }
         self.reread(Scope::Table);
     }
 
     pub fn distrust(&mut self, stale: Stale, plan: &mut Plan) {
         match stale {
-            Stale::Rewritten(ids) => self.backfill(ids, plan),
+            Stale::Rewritten(ids) => self.backfill(self.projection.outputs(&ids), plan),
             Stale::Unproven(ids) => {
-                let since = (!plan.settings.backfills(self.name())).then_some(plan.proven_before);
-                self.reread(Scope::Columns { ids: BTreeSet::from_iter(ids), since });
+                let since = (!plan.settings.policy(self.name()).backfill).then_some(plan.stream.proven_before);
+                self.reread(Scope::Columns { ids: BTreeSet::from_iter(self.projection.outputs(&ids)), since });
             }
             Stale::Part(part) => self.reread(Scope::Part(part)),
             Stale::Table(why) => self.resync(&why, plan),
         }
     }
 
-    pub fn hold(&mut self, hold: Hold, plan: &mut Plan) {
-        if !matches!(&self.life, Life::Held(before) if before.reason == hold.reason) {
-            let release = match hold.by_source {
-                true => "It is read again as soon as that is fixed".to_owned(),
-                false => format!("Fix that, then run `driftless resync {}.{}`", plan.settings.name, self.name()),
-            };
-            plan.say(
-                Kind::TableHeld,
-                self.name(),
-                format!("held, while other tables go on: {}. {release}", hold.reason),
-            );
+    pub fn hold(&mut self, cause: Cause, reason: String, plan: &mut Plan) {
+        let address = plan.address(self.name());
+        let release = match cause {
+            Cause::Source | Cause::Config => "It is read again as soon as that is fixed".to_owned(),
+            Cause::Policy | Cause::Decision => {
+                format!("See the change and release it with `driftless schema approve {address}`")
+            }
+            Cause::Fault => format!(
+                "Fix that, or drop the sink's table to have it made anew, then run `driftless resync {address}`"
+            ),
+            Cause::Paused => format!("Release it with `driftless resume {address}`"),
+        };
+        let message = format!("held, while other tables go on: {reason}. {release}");
+        let held = Life::Held { cause, reason };
+        if std::mem::replace(&mut self.life, held.clone()) != held {
+            plan.say(Kind::TableHeld, self.name(), message);
         }
-        self.life = Life::Held(Box::new(hold));
     }
 
     pub fn count_replaced(&mut self, id: ColumnId, count: usize, what: &str, plan: &mut Plan) {
-        let Some(column) = self.schema.column(id).filter(|_| count > 0) else { return };
+        let Some(column) = self.applied.schema.column(id).filter(|_| count > 0) else { return };
         let total = self.replaced.entry(column.name.clone()).or_default();
         if *total == 0 {
             let message = format!("column {}: {what}; `driftless status --json` counts such values", column.name);
-            plan.announce(plan.event(Kind::ValueReplaced, &self.schema.name, message).column(&column.name));
+            plan.announce(plan.event(Kind::ValueReplaced, &self.reported.name, message).column(&column.name));
         }
         *total += count as u64;
     }
@@ -181,14 +261,14 @@ impl Table {
         }
         self.version += 1;
         events.iter_mut().for_each(|event| event.version = Some(self.version));
-        let schema = TableSchema { notes: String::new(), ..self.schema.clone() };
         plan.versions.push(VersionRecord {
-            key: self.key(),
+            key: key_of(self.name()),
             source_table: self.name().to_string(),
             version: self.version,
+            changed_at: plan.stamp,
             cause: events.iter().map(|event| event.message.as_str()).collect::<Vec<_>>().join("; "),
             ddl: events.iter().filter_map(|event| event.ddl.as_deref()).collect::<Vec<_>>().join("; "),
-            definition: serde_json::json!({ "schema": schema, "layout": self.layout }).to_string(),
+            definition: serde_json::json!({ "schema": self.schema(), "layout": self.layout }).to_string(),
         });
     }
 
@@ -196,7 +276,7 @@ impl Table {
         let (status, reason) = self.status();
         let complete_until = self.complete_until.filter(|_| !self.is_current());
         Ok(TableRecord {
-            key: self.key(),
+            key: key_of(self.name()),
             source_table: self.name().to_string(),
             sink_table: self.layout.as_ref().map(|layout| layout.name.clone()),
             status,
@@ -206,9 +286,9 @@ impl Table {
             state: serde_json::to_string(&Self { complete_until, ..self.clone() })?,
         })
     }
+}
 
-    /// Unlike the dotted name, this tells `"a.b".c` from `a."b.c"`.
-    fn key(&self) -> String {
-        serde_json::json!([self.name().schema, self.name().table]).to_string()
-    }
+/// Unlike the dotted name, this tells `"a.b".c` from `a."b.c"`.
+pub fn key_of(name: &TableName) -> String {
+    serde_json::json!([name.schema, name.table]).to_string()
 }

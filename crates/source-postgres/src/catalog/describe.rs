@@ -25,7 +25,9 @@ pub struct TableRow {
     hides_rows: bool,
     is_owned: bool,
     owner: String,
-    key: Vec<ColumnId>,
+    /// Changes when the table moves to another schema.
+    placement: Option<String>,
+    key_index: Option<(u32, Vec<ColumnId>)>,
     membership: Option<Membership>,
     leaves: Vec<Leaf>,
     pub columns: Vec<ColumnRow>,
@@ -91,14 +93,18 @@ impl TableRow {
             has_full_identity: self.identity == Identity::Full,
             attributes: self.columns.iter().map(|column| self.attribute(column, types, streams_stored)).collect(),
             highest_number: self.highest_number,
-            key: self.key.clone(),
+            key: self.key().to_vec(),
+            key_index: self.key_index.as_ref().map(|(oid, _)| *oid),
             tracking: Tracking::Changes,
-            membership: entry.zip(publication).map(|(entry, p)| format!("{entry}/{}", p.xmin)).unwrap_or_default(),
+            membership: entry
+                .zip(publication)
+                .map(|(entry, p)| format!("{entry}/{}{}", p.xmin, self.implicit_membership()))
+                .unwrap_or_default(),
             segments: self.leaves.iter().map(|leaf| (leaf.oid, leaf.segment.clone())).collect(),
             is_in_doubt: false,
             visitors: BTreeSet::new(),
         };
-        let copy_reason = self.copy_reason(&shape, context.version);
+        let copy_reason = self.copy_reason(&shape, types, context.version);
         let unreadable = self.unreadable_reason(&shape, options);
         let is_unwanted = is_ours && entry.is_some() && copy_reason.is_some();
         let awaits_publication =
@@ -109,11 +115,25 @@ impl TableRow {
         Some(Described { shape, awaits_publication, is_unwanted })
     }
 
+    fn key(&self) -> &[ColumnId] {
+        self.key_index.as_ref().map_or(&[], |(_, columns)| columns)
+    }
+
+    /// A table that is published with its schema, or with all others, is not while it is elsewhere or unlogged.
+    fn implicit_membership(&self) -> String {
+        let file = self.leaves.first().filter(|_| !self.is_partitioned).map_or(0, |leaf| leaf.segment.file);
+        if self.membership.is_some() {
+            String::new()
+        } else {
+            format!("/{}/{file}", self.placement.as_deref().unwrap_or_default())
+        }
+    }
+
     fn attribute(&self, column: &ColumnRow, types: &Types, streams_stored: bool) -> Attribute {
         let codec = types.codec(column.type_oid, column.modifier);
         let has_fast_default = self.leaves.iter().any(|leaf| leaf.fast_defaults.contains(&column.name));
         let old_rows = match &column.fast_default {
-            _ if !column.generated.is_empty() => None,
+            _ if !column.generated.is_empty() || !types.facts(column.type_oid).is_empty() => None,
             _ if !has_fast_default => Some(OldRows::Null),
             Some(text) if !self.is_partitioned && !codec.is_opaque && casts_exactly(&codec.ty, text) => {
                 Some(OldRows::Constant(text.clone()))
@@ -148,30 +168,35 @@ impl TableRow {
     }
 
     /// Publishing most of these would make the application's updates and deletes fail.
-    fn copy_reason(&self, shape: &Shape, version: u32) -> Option<String> {
+    fn copy_reason(&self, shape: &Shape, types: &Types, version: u32) -> Option<String> {
         let table = shape.quoted_name();
         let any_leaf = |test: &dyn Fn(&Leaf) -> bool| self.leaves.iter().any(test);
         let is_full = any_leaf(&|leaf| leaf.identity == Identity::Full);
         let unstreamed: Vec<_> = shape.attributes.iter().filter(|a| !a.is_streamed).map(|a| a.id).collect();
-        let identity_is_whole_row = self.key.is_empty() || is_full && version >= 18;
+        let identity_is_whole_row = self.key().is_empty() || is_full && version >= 18;
         Some(if any_leaf(&|leaf| !leaf.is_logged || leaf.segment.is_foreign) {
             format!(
                 "it is unlogged, or has unlogged or foreign partitions; ALTER TABLE {table} SET LOGGED; lets it stream"
             )
-        } else if self.is_partitioned && self.key.is_empty() {
+        } else if let Some(column) = shape.streamed().find(|attribute| types.fails_in_binary(attribute.type_oid)) {
+            format!(
+                "the server cannot stream column {}, whose type {} has a part with no binary form",
+                column.name, column.declared
+            )
+        } else if self.is_partitioned && self.key().is_empty() {
             // Even under REPLICA IDENTITY FULL: the next new partition would have none.
             "it is partitioned and has no primary key; add one to let it stream".to_owned()
         } else if self.is_partitioned && any_leaf(&|leaf| matches!(leaf.identity, Identity::Index | Identity::Nothing))
         {
             "a partition's replica identity is not its primary key; set each to DEFAULT to let it stream".to_owned()
-        } else if !self.is_partitioned && (self.identity == Identity::Nothing || self.key.is_empty() && !is_full)
+        } else if !self.is_partitioned && (self.identity == Identity::Nothing || self.key().is_empty() && !is_full)
             || self.columns.is_empty()
         {
             format!(
                 "it has no replica identity; to let it stream, add a primary key or run ALTER TABLE {table} REPLICA IDENTITY FULL;"
             )
-        } else if unstreamed.iter().any(|id| identity_is_whole_row || self.key.contains(id)) {
-            "its replica identity includes a generated column that the log leaves out; give it a key of plain columns"
+        } else if unstreamed.iter().any(|id| identity_is_whole_row || self.key().contains(id)) {
+            "its replica identity includes a generated column that the log leaves out; give it a key of plain columns and REPLICA IDENTITY DEFAULT"
                 .to_owned()
         } else {
             return None;

@@ -20,6 +20,10 @@ use types::Types;
 use crate::snapshot::{SNAPSHOT_JSON, Snapshot};
 use crate::{Options, query_json};
 
+/// SQL for [`crate::slot::Place::database`].
+pub const DATABASE_ID: &str =
+    "(SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_database WHERE datname = current_database())";
+
 pub struct Look {
     pub snapshot: Snapshot,
     pub publication_oid: Option<u32>,
@@ -80,6 +84,7 @@ pub async fn look(client: &Client, options: &Options) -> Result<Look> {
             NOT c.relispartition AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384";
+    let copies = own_copies(client).await?;
     let (mut existing, mut selected, mut unwanted) = (HashSet::new(), Vec::new(), Vec::new());
     for row in client.query_typed(list, &[(&publication_oid, Type::OID)]).await.classify()? {
         let (oid, schema, table, is_published, is_user_table) =
@@ -87,7 +92,7 @@ pub async fn look(client: &Client, options: &Options) -> Result<Look> {
         if is_user_table {
             existing.insert(oid);
         }
-        if is_user_table && options.selection.contains(&TableName::new(schema, table)) {
+        if is_user_table && !copies.contains(&oid) && options.selection.contains(&TableName::new(schema, table)) {
             selected.push(oid);
         } else if is_published && options.publication.is_none() {
             unwanted.push((oid, format!("{}.{}", quote(schema), quote(table))));
@@ -99,6 +104,22 @@ pub async fn look(client: &Client, options: &Options) -> Result<Look> {
         tables.iter().filter(|table| table.is_unwanted).map(|table| (table.shape.oid, table.shape.quoted_name())),
     );
     Ok(Look { snapshot: context.snapshot, publication_oid, tables, existing, unwanted })
+}
+
+/// If this database is also its own sink, the tables that Driftless made in it, which must not be copied in turn.
+async fn own_copies(client: &Client) -> Result<HashSet<u32>> {
+    let is_sink = "SELECT (count(*) = 2)::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE nspname = '_driftless' AND relname IN ('streams', 'metadata_cache')
+          AND has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')";
+    if !query_json::<bool>(client, is_sink, &[]).await? {
+        return Ok(HashSet::new());
+    }
+    let sql = format!(
+        "SELECT to_json(ARRAY(SELECT c.oid::int8 FROM _driftless.streams JOIN _driftless.metadata_cache USING (stream)
+            JOIN pg_namespace n ON nspname = sink_schema JOIN pg_class c ON relnamespace = n.oid AND relname = sink_table
+            WHERE checkpoint::json #>> '{{position,database}}' = {DATABASE_ID}))::text"
+    );
+    query_json(client, &sql, &[]).await
 }
 
 /// One table, as the client's open transaction sees it.

@@ -20,6 +20,7 @@ pub struct Shape {
     /// The highest `attnum` ever given out, dropped columns included.
     pub highest_number: u32,
     pub key: Vec<ColumnId>,
+    pub key_index: Option<u32>,
     pub tracking: Tracking,
     /// Differs if the table may have left the publication for a while.
     pub membership: String,
@@ -37,6 +38,8 @@ pub struct Segment {
     pub file: u32,
     /// Changes when it is detached and attached again.
     pub attachment: String,
+    /// If not, it may have been written while it was no partition.
+    pub was_born_attached: bool,
     pub is_foreign: bool,
 }
 
@@ -128,7 +131,7 @@ impl Shape {
             new.is_shaky = before.is_shaky || before.xmin != new.xmin;
             // VACUUM FULL changes only the file, and SET DEFAULT only the attribute; ALTER TYPE … USING changes both.
             let respelled = (before.codec.is_opaque || new.codec.is_opaque) && before.codec != new.codec;
-            if is_rewritten && before.xmin != new.xmin || respelled || !before.facts.is_subset(&new.facts) {
+            if is_rewritten && before.xmin != new.xmin || respelled || before.facts != new.facts {
                 rewritten.push(new.id);
             }
         }
@@ -142,15 +145,21 @@ impl Shape {
     fn unseen_rows(&self, old: &Self, is_rewritten: bool) -> Vec<Stale> {
         let whole = |why: &str| vec![Stale::Table(why.to_owned())];
         if self.membership != old.membership {
-            return whole("its publication was altered");
+            return whole("it may have been out of its publication for a while");
+        }
+        // Under full identity the log does not show the key go, and rows may have shared it meanwhile.
+        if (self.has_full_identity || old.has_full_identity) && self.key == old.key && self.key_index != old.key_index {
+            return whole("its key was dropped and made again");
         }
         if !self.is_partitioned {
             return Vec::new();
         }
         // A partition's first file has the number of its oid.
         let arrivals = self.segments.iter().filter(|(oid, _)| !old.segments.contains_key(oid));
-        let visitor_left =
-            old.visitors.iter().any(|oid| self.segments.get(oid).is_none_or(|segment| segment.file != *oid));
+        let visitor_left = old
+            .visitors
+            .iter()
+            .any(|oid| self.segments.get(oid).is_none_or(|segment| segment.file != *oid || !segment.was_born_attached));
         if is_rewritten || visitor_left {
             return whole("a partition was truncated, rewritten, detached or dropped, which the log does not show");
         }

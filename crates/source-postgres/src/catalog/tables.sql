@@ -5,9 +5,11 @@ SELECT coalesce(json_agg(t), '[]')::text FROM (
     coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'), true) AS is_readable,
     row_security_active(c.oid) AS hides_rows,
     pg_has_role(c.relowner, 'USAGE') AS is_owned, pg_get_userbyid(c.relowner) AS owner,
-    coalesce((SELECT (i.indkey::int2[])[0:i.indnkeyatts - 1] FROM pg_index i
+    (SELECT d.xmin::text FROM pg_depend d
+      WHERE (d.classid, d.objid, d.refclassid) = ('pg_class'::regclass, c.oid, 'pg_namespace'::regclass) LIMIT 1) AS placement,
+    (SELECT json_build_array(i.indexrelid::int8, (i.indkey::int2[])[0:i.indnkeyatts - 1]) FROM pg_index i
       WHERE i.indrelid = c.oid AND i.indisvalid AND i.indimmediate
-        AND CASE WHEN c.relreplident = 'i' AND c.relkind = 'r' THEN i.indisreplident ELSE i.indisprimary END), '{}') AS key,
+        AND CASE WHEN c.relreplident = 'i' AND c.relkind = 'r' THEN i.indisreplident ELSE i.indisprimary END) AS key_index,
     (SELECT json_build_object('oid', r.oid::int8,
         'is_narrowed', coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL)
       FROM pg_publication_rel r WHERE r.prrelid = c.oid AND r.prpubid = $2) AS membership,
@@ -18,6 +20,7 @@ SELECT coalesce(json_agg(t), '[]')::text FROM (
         WHERE c.relkind = 'p' AND NOT i.inhdetachpending)
       SELECT coalesce(json_agg(json_build_object(
         'oid', l.oid::int8, 'file', l.relfilenode::int8, 'attachment', tree.attachment, 'identity', l.relreplident,
+        'was_born_attached', tree.attachment LIKE '%/' || (SELECT xmin FROM pg_type WHERE oid = l.reltype),
         'is_foreign', l.relkind = 'f', 'is_logged', l.relpersistence = 'p',
         'fast_defaults', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = l.oid AND atthasmissing))), '[]')
       FROM tree JOIN pg_class l USING (oid) WHERE l.relkind <> 'p') AS leaves,

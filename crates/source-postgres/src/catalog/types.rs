@@ -25,6 +25,10 @@ impl Codec {
     pub fn spell(&self, value: &str) -> String {
         match self.ty {
             Json | List(_) => format!("to_jsonb({value})::text"),
+            // Its cast to text keeps a declaration that the stream leaves out.
+            _ if self.base_oid == Type::XML.oid() => {
+                format!("CASE WHEN {value} IS NOT NULL THEN format('%s', {value}) END")
+            }
             _ => format!("{value}::text"),
         }
     }
@@ -34,6 +38,7 @@ impl Codec {
 struct TypeRow {
     oid: u32,
     is_enum: bool,
+    has_binary_form: bool,
     domain_of: Option<(u32, i32)>,
     array_of: Option<u32>,
     /// The types of a composite's fields, or a range's bounds.
@@ -47,7 +52,7 @@ pub struct Types(HashMap<u32, TypeRow>);
 impl Types {
     pub async fn load(client: &Client, mut wanted: Vec<u32>) -> Result<Self> {
         let sql = "SELECT coalesce(json_agg(json_build_object(
-                'oid', t.oid::int8, 'is_enum', typtype = 'e',
+                'oid', t.oid::int8, 'is_enum', typtype = 'e', 'has_binary_form', typsend <> 0,
                 'domain_of', CASE typtype WHEN 'd' THEN ARRAY[typbasetype::int8, typtypmod] END,
                 'array_of', CASE WHEN typcategory = 'A' AND typstorage <> 'p' THEN nullif(typelem, 0)::int8 END,
                 'parts', ARRAY(SELECT atttypid::int8 FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 AND NOT attisdropped
@@ -86,8 +91,14 @@ impl Types {
         Codec { ty, base_oid: oid, is_opaque }
     }
 
-    /// Hashes of what gives stored values their text: enum labels and composites' fields. When one of them is gone, values
-    /// read differently though no row changed.
+    /// Whether the type claims a binary form that one of its parts lacks. The stream would fail on its values.
+    pub fn fails_in_binary(&self, oid: u32) -> bool {
+        let lacks = |part| self.0.get(&part).is_some_and(|row| !row.has_binary_form) || self.fails_in_binary(part);
+        self.0.get(&oid).is_some_and(|row| row.has_binary_form && row.components().any(lacks))
+    }
+
+    /// Hashes of what gives stored values their text: enum labels and composites' fields. When they change, values may
+    /// read differently though no row did: even a new label may have been used and renamed since the last look.
     pub fn facts(&self, oid: u32) -> BTreeSet<u64> {
         let Some(row) = self.0.get(&oid) else { return BTreeSet::new() };
         row.components().flat_map(|component| self.facts(component)).chain(row.facts.iter().copied()).collect()

@@ -1,15 +1,13 @@
 //! Collects one column's cells. What we cannot decode, the server is asked to spell out.
 
-mod binary;
-
 use std::sync::Arc;
 
 use arrow::array::StringArray;
-use binary::Builder;
-pub use binary::{take, take_value};
+
 use bytes::BytesMut;
 use driftless_connector::{Result, Values};
 use driftless_postgres::Classify;
+use driftless_postgres::binary::Builder;
 use driftless_schema::LogicalType;
 use tokio_postgres::Client;
 use tokio_postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};

@@ -30,6 +30,8 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL 
 /// The bytes on disk that one statement reads.
 const RANGE_BYTES: u64 = 4 << 20;
 const CHECK_FOR_DDL_EVERY: Duration = Duration::from_millis(100);
+/// How many of those checks the ranges in hand get to end in, however slow the sink is, before the read is given up.
+const CHECKS_TO_GIVE_WAY: u32 = 5;
 
 pub struct Readers {
     options: Arc<Options>,
@@ -113,13 +115,16 @@ impl Readers {
         for client in clients {
             workers.spawn(scan.clone().run(client, self.control.clone(), chunks.clone()));
         }
-        let mut finished = Vec::new();
+        let (mut finished, mut checks_left) = (Vec::new(), if until.is_some() { CHECKS_TO_GIVE_WAY } else { 0 });
         loop {
             match tokio::time::timeout(CHECK_FOR_DDL_EVERY, workers.join_next()).await {
                 Ok(None) => break,
                 Ok(Some(worker)) => finished.push(worker??),
                 Err(_) if !self.blocks_ddl(&shape).await? => {}
-                Err(_) if until.is_some() => scan.stop(),
+                Err(_) if checks_left > 0 => {
+                    checks_left -= 1;
+                    scan.stop();
+                }
                 Err(_) => return Err(Error::transient("gave up reading the table, so as not to keep DDL waiting")),
             }
         }

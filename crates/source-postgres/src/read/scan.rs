@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use driftless_connector::source::Chunk;
 use driftless_connector::{Error, Result, Rows};
+use driftless_postgres::binary::copy_rows;
 use driftless_postgres::{COPY_HEADER, Classify};
 use futures_util::TryStreamExt;
 use tokio::sync::mpsc;
@@ -14,7 +15,7 @@ use tokio::time::Instant;
 use tokio_postgres::Client;
 
 use crate::catalog::{Attribute, Shape};
-use crate::decode::{Cells, selection, take, take_value};
+use crate::decode::{Cells, selection};
 
 /// Compressed and out-of-line values can make a range far larger than its pages.
 const CHUNK_BYTES: usize = 8 << 20;
@@ -109,8 +110,9 @@ impl Scan {
                     None => is_done = true,
                     Some(message) => {
                         bytes += message.len();
-                        let rows =
-                            message.get(std::mem::take(&mut header)..).and_then(|rows| push_rows(rows, &mut columns));
+                        let rows = message
+                            .get(std::mem::take(&mut header)..)
+                            .and_then(|rows| copy_rows(rows, &mut columns, push));
                         len += rows.ok_or_else(|| Error::transient("the server sent a malformed row"))?;
                     }
                 }
@@ -127,15 +129,7 @@ impl Scan {
     }
 }
 
-/// The server sends whole rows in each message. Gives their number.
-fn push_rows(mut message: &[u8], columns: &mut [Cells]) -> Option<usize> {
-    const TRAILER: i16 = -1;
-    let mut rows = 0;
-    while take(&mut message).is_some_and(|count| i16::from_be_bytes(count) != TRAILER) {
-        for cells in &mut *columns {
-            cells.push(take_value(&mut message)?);
-        }
-        rows += 1;
-    }
-    Some(rows)
+fn push(cells: &mut Cells, cell: Option<&[u8]>) -> Option<()> {
+    cells.push(cell);
+    Some(())
 }

@@ -3,6 +3,7 @@
 mod buffer;
 mod connection;
 mod pgoutput;
+mod proof;
 mod tracker;
 
 use std::collections::BTreeMap;
@@ -16,13 +17,14 @@ use driftless_connector::source::*;
 use driftless_connector::{Class, Error, Result, Rows};
 use driftless_schema::{ColumnId, TableSchema};
 use pgoutput::{Message, Transaction};
+use proof::Proof;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_postgres::Client;
 use tracker::Hint;
 pub use tracker::Tracker;
 
-use crate::check::Server;
+use crate::check::{Server, refuse_to_be_synchronous};
 use crate::read::{Readers, Reading};
 use crate::slot::{self, Place};
 use crate::snapshot::wait_until_visible;
@@ -46,6 +48,9 @@ pub struct Stream {
     place: Place,
     acknowledged: u64,
     server_wants_reply: bool,
+    /// Whether the server failed on a record of its log, as it would again.
+    is_stuck: bool,
+    proof: Option<Proof>,
     batch_bytes: usize,
     barrier: Option<u64>,
     looked_at: Instant,
@@ -70,19 +75,24 @@ impl Stream {
         let publication_oid = publication::ensure(&client, &options, server).await?;
         let (system, timeline, lsn) = connection.identify().await?;
         let (database, slot) = (format!("{system}/{}", server.database_oid), options.slot_name(server.database_oid));
-        let now = Place { database, timeline, slot, publication_oid, lsn, snapshots: BTreeMap::new() };
+        let now =
+            Place { database, timeline, slot, publication_oid, lsn, last_commit: None, snapshots: BTreeMap::new() };
         // A position of another kind of source counts as none.
         let stored = resume.position.as_ref().and_then(|position| Place::of(position).ok());
-        let (place, gap) = slot::resume(&client, &options, server, stored, now).await?;
+        let slot::Start { place, gap, confirmed } = slot::resume(&client, &options, server, stored, now).await?;
         let gap = gap.filter(|_| !resume.tables.is_empty());
         let mut tracker = Tracker::new(place.database.clone(), resume.tables);
         gap.into_iter().for_each(|why| tracker.report(Item::Gap(why.to_owned())));
-        let replication = connection.start(&place.slot, &options.publication_name(), place.lsn).await?;
+        let proof = Proof::needed(&place, confirmed);
+        let from = if proof.is_some() { confirmed } else { place.lsn };
+        let replication = connection.start(&place.slot, &options.publication_name(), from).await?;
         let client = Arc::new(client);
         Ok(Self {
             readers: Readers::new(options.clone(), client.clone()),
             acknowledged: place.lsn,
             server_wants_reply: false,
+            is_stuck: false,
+            proof,
             batch_bytes: resume.batch_bytes,
             barrier: None,
             looked_at: Instant::now(),
@@ -101,6 +111,7 @@ impl Stream {
     fn receive(&mut self, bytes: &mut usize) -> Result<Stop> {
         loop {
             match self.transaction {
+                _ if self.proof.is_some() => {}
                 None if self.barrier.is_some_and(|barrier| self.place.lsn >= barrier) => {
                     return Ok(Stop::BatchEnd(Some(Pause::Barrier)));
                 }
@@ -108,11 +119,30 @@ impl Stream {
                 Some(_) if *bytes >= self.batch_bytes + self.batch_bytes / 4 => return Ok(Stop::BatchEnd(None)),
                 _ => {}
             }
-            let Some(frame) = self.replication.next_buffered()? else { return Ok(Stop::OutOfInput) };
+            let frame =
+                self.replication.next_buffered().inspect_err(|error| self.is_stuck = error.class == Class::Table)?;
+            let Some(frame) = frame else { return Ok(Stop::OutOfInput) };
+            let message = pgoutput::parse(frame).ok_or_else(protocol_error)?;
+            if let Some(proof) = &mut self.proof {
+                match proof.examine(&message) {
+                    // Each table is described only once, perhaps in a transaction that was delivered before.
+                    None => {
+                        if let Message::Relation(relation) = message {
+                            self.tracker.remember(relation);
+                        }
+                        continue;
+                    }
+                    Some(true) => {}
+                    Some(false) => self
+                        .tracker
+                        .report(Item::Gap("the server's log is not the one that was read, as after a restore".into())),
+                }
+                self.proof = None;
+            }
             *bytes += frame.len();
             let is_already_read =
                 |oid: &u32, xid| self.place.snapshots.get(oid).is_some_and(|read| read.snapshot.sees(xid));
-            match (pgoutput::parse(frame).ok_or_else(protocol_error)?, self.transaction) {
+            match (message, self.transaction) {
                 (Message::Row(row), Some(transaction)) => {
                     self.last_relation = None;
                     if !is_already_read(&row.oid, transaction.xid) {
@@ -123,8 +153,9 @@ impl Stream {
                     (self.transaction, self.last_relation) = (Some(transaction), None);
                     self.unseen.extend(Some(transaction.xid).filter(|xid| !self.tracker.snapshot.sees(*xid)));
                 }
-                (Message::Commit { end_lsn }, Some(_)) => {
-                    (self.transaction, self.place.lsn) = (None, self.place.lsn.max(end_lsn))
+                (Message::Commit { end_lsn }, Some(transaction)) => {
+                    (self.transaction, self.place.lsn) = (None, self.place.lsn.max(end_lsn));
+                    self.place.last_commit = Some(transaction.mark());
                 }
                 (Message::Keepalive { lsn, wants_reply }, transaction) => {
                     self.server_wants_reply |= wants_reply;
@@ -195,6 +226,7 @@ impl Stream {
 impl Capture for Stream {
     async fn refresh(&mut self) -> Result<()> {
         wait_until_visible(&self.client, &mut self.unseen).await?;
+        refuse_to_be_synchronous(&self.client).await?;
         let look = publication::reconcile(&self.client, &self.options).await?;
         if look.publication_oid != Some(self.place.publication_oid) {
             return Err(Error::transient("the publication was dropped"));
@@ -206,9 +238,14 @@ impl Capture for Stream {
     }
 
     async fn next(&mut self, idle_until: Instant) -> Result<Batch> {
-        // Opening the source again finds out if the slot or the publication is gone, and recovers.
-        let reopen = |error: Error| if error.class == Class::Table { Error::transient(error) } else { error };
-        let pause = self.gather(idle_until).await.map_err(reopen)?;
+        let pause = match self.gather(idle_until).await {
+            Err(error) if self.is_stuck => {
+                slot::skip_backlog(&self.client, &self.place.slot).await;
+                return Err(Error::transient(error)
+                    .context("the server cannot send part of its log, so the tables will be read again"));
+            }
+            outcome => outcome?,
+        };
         if pause == Some(Pause::Barrier) {
             self.barrier = None;
             self.tracker.reach_barrier()?;

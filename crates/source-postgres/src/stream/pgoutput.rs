@@ -2,9 +2,10 @@
 
 use chrono::{DateTime, Utc};
 use driftless_postgres::EPOCH_MICROS;
+use driftless_postgres::binary::{take, take_value};
 use driftless_schema::TableName;
 
-use crate::decode::{take, take_value};
+use crate::slot::Commit;
 
 pub enum Message<'a> {
     /// The server has read its log up to `lsn`.
@@ -25,7 +26,15 @@ pub enum Message<'a> {
 #[derive(Clone, Copy)]
 pub struct Transaction {
     pub xid: u32,
+    /// Where its commit starts.
+    pub lsn: u64,
     pub committed_at: DateTime<Utc>,
+}
+
+impl Transaction {
+    pub fn mark(&self) -> Commit {
+        Commit { lsn: self.lsn, at: self.committed_at }
+    }
 }
 
 /// A delete has no `new`. An update has `old` if its key changed, or under full replica identity.
@@ -90,9 +99,9 @@ pub fn parse(mut frame: &[u8]) -> Option<Message<'_>> {
     let [.., tag]: [u8; 25] = take(bytes)?;
     Some(match tag {
         b'B' => {
-            let (_commit_lsn, micros): ([u8; 8], _) = (take(bytes)?, i64::from_be_bytes(take(bytes)?));
+            let (lsn, micros) = (u64::from_be_bytes(take(bytes)?), i64::from_be_bytes(take(bytes)?));
             let committed_at = DateTime::from_timestamp_micros(micros.checked_add(EPOCH_MICROS)?)?;
-            Message::Begin(Transaction { xid: take_u32(bytes)?, committed_at })
+            Message::Begin(Transaction { xid: take_u32(bytes)?, lsn, committed_at })
         }
         b'C' => Message::Commit { end_lsn: u64::from_be_bytes(take(&mut bytes.get(9..)?)?) },
         b'R' => Message::Relation(relation(bytes)?),

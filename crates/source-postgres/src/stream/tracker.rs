@@ -90,25 +90,33 @@ impl Tracker {
     pub fn relation(&mut self, relation: Relation, root: Option<u32>) -> Result<Hint> {
         let oid = relation.oid;
         // A partition's message follows its root's.
-        let parent = root.filter(|_| !self.known.contains_key(&oid)).and_then(|root| self.known.get_mut(&root));
+        let parent = root.filter(|root| *root != oid).and_then(|root| self.known.get_mut(&root));
         if let Some(Known { shape, .. }) = parent.filter(|parent| parent.shape.is_partitioned)
             && !shape.segments.contains_key(&oid)
             && shape.visitors.insert(oid)
         {
             let root = shape.oid;
             self.report_shape(root, BTreeMap::new())?;
+            if let Some(id) = self.known.get(&oid).map(|visitor| visitor.shape.id(&self.database)) {
+                self.report(Item::Stale(id, Stale::Table("it was written as a partition of another table".into())));
+            }
         }
-        let Some(known) = self.known.get_mut(&oid) else { return Ok(Hint::None) };
-        known.fit = None;
-        let is_same = matches(&relation, &known.shape);
-        Ok(match (is_same, self.relations.insert(oid, relation)) {
-            (false, _) => Hint::Altered,
-            (true, Some(_)) => Hint::Touched,
-            (true, None) => Hint::None,
-        })
+        let hint = match self.known.get(&oid) {
+            Some(known) if !matches(&relation, &known.shape) => Hint::Altered,
+            Some(_) if self.relations.contains_key(&oid) => Hint::Touched,
+            _ => Hint::None,
+        };
+        self.remember(relation);
+        Ok(hint)
     }
 
-    pub fn row(&mut self, Transaction { xid, committed_at }: Transaction, row: Row) -> Result<()> {
+    /// Also for a table that is not known: it may be by its next row.
+    pub fn remember(&mut self, relation: Relation) {
+        self.known.get_mut(&relation.oid).into_iter().for_each(|known| known.fit = None);
+        self.relations.insert(relation.oid, relation);
+    }
+
+    pub fn row(&mut self, Transaction { xid, committed_at, .. }: Transaction, row: Row) -> Result<()> {
         if self.known.get(&row.oid).is_some_and(|known| known.fit.is_none()) {
             self.fit(row.oid, xid)?;
         }

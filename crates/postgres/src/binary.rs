@@ -7,9 +7,10 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{Field, IntervalMonthDayNano};
 use arrow::error::ArrowError;
 use driftless_connector::{INFINITE_DATE, INFINITE_TIMESTAMP, arrow_type};
-use driftless_postgres::numeric::Numeric;
-use driftless_postgres::{EPOCH_DAYS, EPOCH_MICROS};
 use driftless_schema::LogicalType;
+
+use crate::numeric::Numeric;
+use crate::{EPOCH_DAYS, EPOCH_MICROS};
 
 pub enum Builder {
     Boolean(BooleanBuilder),
@@ -220,4 +221,23 @@ pub fn take_value<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
         Ok(length) => bytes.split_off(..length).map(Some),
         Err(_) => Some(None),
     }
+}
+
+/// Passes each cell of a binary COPY's message, past its header, to `push`, and gives the number of rows. The server
+/// sends whole rows in each message.
+#[inline]
+pub fn copy_rows<C>(
+    mut message: &[u8],
+    columns: &mut [C],
+    push: impl Fn(&mut C, Option<&[u8]>) -> Option<()>,
+) -> Option<usize> {
+    const TRAILER: i16 = -1;
+    let mut rows = 0;
+    while take(&mut message).is_some_and(|count| i16::from_be_bytes(count) != TRAILER) {
+        for column in &mut *columns {
+            push(column, take_value(&mut message)?)?;
+        }
+        rows += 1;
+    }
+    Some(rows)
 }

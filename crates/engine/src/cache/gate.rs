@@ -1,0 +1,211 @@
+//! What of a source's schema the sink may follow now: pending and ignored columns, rules, and objections.
+
+use driftless_connector::{Rows, Values};
+use driftless_schema::{
+    Column, Drift, OnNew, Past, Policy, Projection, TableMode, TableSchema, Tracking, diff, input_name,
+};
+
+use super::table::{Applied, Cause, Table};
+use crate::Kind;
+use crate::plan::Plan;
+
+/// What lets a change through that would otherwise wait.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Leave {
+    None,
+    /// A row was inserted or updated, which is what pending columns wait for.
+    RowsChanged,
+    Approved,
+}
+
+/// A schema that may be applied.
+pub struct Cleared {
+    pub applied: Applied,
+    pub projection: Projection,
+    past: Past,
+    pending: Vec<String>,
+    newly_ignored: Vec<String>,
+}
+
+impl Table {
+    /// Takes in the source's new word. Gives the reason to hold the table if that could leak a protected column.
+    pub fn report(&mut self, schema: TableSchema, plan: &Plan) -> Option<String> {
+        let old = std::mem::replace(&mut self.reported, schema);
+        let (new, is_replaced) = (&self.reported, old.id != self.reported.id);
+        let lacks = |table: &TableSchema, column: &Column| match is_replaced {
+            true => table.column_named(&column.name).is_none(),
+            false => table.column(column.id).is_none(),
+        };
+        let is_protected =
+            |column: &&Column| self.past.protected.contains_key(&column.id) || self.past.declined.contains(&column.id);
+        let vanished = old.columns.iter().filter(is_protected).find(|column| lacks(new, column));
+        let suspects = vanished.zip(new.columns.iter().find(|column| lacks(&old, column)));
+        if is_replaced {
+            self.past.adopt_identities(&old, new);
+        }
+        let (vanished, appeared) = suspects.filter(|_| is_replaced || !plan.habits.knows_renames)?;
+        let (vanished, appeared) = (&vanished.name, &appeared.name);
+        Some(format!(
+            "protected column {vanished} vanished as {appeared} appeared, which may be a rename; if so, approve with `--exclude {appeared}`"
+        ))
+    }
+
+    /// Decides what the sink's table should follow, or why it must be held. Changes nothing.
+    pub fn clear(&self, leave: Leave, plan: &Plan) -> Result<Cleared, (Cause, String)> {
+        let policy = plan.settings.policy(self.name());
+        let before = self.layout.as_ref().map(|_| self.accepted_with_present_ids());
+        let (accepted, pending) = self.withhold(before.as_ref(), leave, policy, plan);
+        let mut past = self.past.clone();
+        if past.baseline.is_empty() {
+            past.baseline = accepted.columns.iter().map(|column| column.name.clone()).collect();
+        }
+        let ignores = policy.on_new_column == OnNew::Ignore;
+        past.ignored.retain(|id| ignores && accepted.column(*id).is_some());
+        let is_new = |column: &&Column| before.as_ref().is_some_and(|before| before.column(column.id).is_none());
+        let ignored =
+            accepted.columns.iter().filter(is_new).filter(|column| ignores && !accepted.key.contains(&column.id));
+        let newly_ignored =
+            ignored.filter(|column| past.ignored.insert(column.id)).map(|column| column.name.clone()).collect();
+
+        let type_of = |sql: &str, inputs: &[&Column]| {
+            let columns = inputs.iter().map(|column| (input_name(column.id), Values::nulls(&column.ty, 0))).collect();
+            plan.settings
+                .evaluator
+                .evaluate(sql, &Rows { columns, len: 0 })
+                .map(|values| values.ty)
+                .map_err(|error| error.message)
+        };
+        let projection =
+            Projection::new(&plan.settings.name, &accepted, &mut past, |name| plan.settings.policy(name), &type_of);
+        let projection = projection
+            .and_then(|projection| self.check_mode(policy, plan).map(|()| projection))
+            .map_err(|why| (Cause::Config, why))?;
+
+        let objections = if leave == Leave::Approved {
+            Vec::new()
+        } else {
+            self.objections(before.as_ref(), &accepted, &projection, policy)
+        };
+        if !objections.is_empty() {
+            return Err((Cause::Policy, objections.join(", ")));
+        }
+        let schema = TableSchema { columns: projection.columns.clone(), ..accepted.clone() };
+        let applied = Applied { accepted, schema, signatures: projection.signatures() };
+        Ok(Cleared { applied, projection, past, pending, newly_ignored })
+    }
+
+    /// Takes over all of `cleared` but the schema, and says what is newly left out.
+    pub fn note_omissions(&mut self, cleared: &Cleared, plan: &mut Plan) {
+        self.past = cleared.past.clone();
+        self.projection = cleared.projection.clone().into();
+        for column in &cleared.newly_ignored {
+            let message = format!("new column {column} is left out, as `on_new_column` says");
+            plan.announce(plan.event(Kind::ColumnIgnored, self.name(), message).column(column));
+            plan.announce(
+                plan.event(Kind::LoadWarning, self.name(), format!("rows load without column {column}")).column(column),
+            );
+        }
+        let known = std::mem::replace(&mut self.pending, cleared.pending.clone());
+        for column in self.pending.iter().filter(|column| !known.contains(column)) {
+            let address = plan.address(self.name());
+            let until = match plan.settings.policy(self.name()).refresh_metadata {
+                true => format!("a row is inserted or updated, or until `driftless schema approve {address}`"),
+                false => format!("`driftless schema refresh {}`", plan.settings.name),
+            };
+            let message = format!("column {column} is pending: the sink's table stays as it is until {until}");
+            plan.announce(plan.event(Kind::ColumnPending, self.name(), message).column(column));
+        }
+    }
+
+    /// For a table that was replaced under its name, each column takes the id of its namesake.
+    pub fn accepted_with_present_ids(&self) -> TableSchema {
+        let mut accepted = self.applied.accepted.clone();
+        if accepted.id != self.reported.id {
+            accepted.adopt_identities(&self.reported);
+        }
+        accepted
+    }
+
+    /// The reported schema without the columns and names that must wait, and those names. A key never waits.
+    fn withhold(
+        &self,
+        before: Option<&TableSchema>,
+        leave: Leave,
+        policy: &Policy,
+        plan: &Plan,
+    ) -> (TableSchema, Vec<String>) {
+        let (mut schema, mut pending) = (TableSchema { notes: String::new(), ..self.reported.clone() }, Vec::new());
+        let is_frozen = !policy.refresh_metadata && !plan.stream.is_thawed && leave < Leave::Approved;
+        let is_continued = self.applied.accepted.id == schema.id
+            && schema.tracking == Tracking::Changes
+            && !self.rereads.will_replace_all();
+        let awaits_rows = plan.habits.new_columns_pend
+            && leave == Leave::None
+            && is_continued
+            && (self.is_active() || !self.pending.is_empty());
+        let Some(before) = before.filter(|_| is_frozen || awaits_rows) else { return (schema, pending) };
+        schema.columns.retain_mut(|column| {
+            let known = before.column(column.id);
+            if !self.reported.key.contains(&column.id) && known.is_none_or(|known| known.name != column.name) {
+                let name = known.map(|known| known.name.clone()).unwrap_or_default();
+                pending.push(std::mem::replace(&mut column.name, name));
+                return known.is_some();
+            }
+            true
+        });
+        (schema, pending)
+    }
+
+    fn check_mode(&self, policy: &Policy, plan: &Plan) -> Result<(), String> {
+        if self.reported.key.is_empty() && matches!(policy.mode, TableMode::SoftDelete | TableMode::History) {
+            return Err("its `mode` needs a key, and it has none".into());
+        }
+        match &self.layout {
+            Some(layout) if layout.mode != policy.mode => Err(format!(
+                "its `mode` is not the one that the sink's table was made in; change it back, or start afresh with `driftless schema drop-table {}`",
+                plan.address(self.name())
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn objections(
+        &self,
+        before: Option<&TableSchema>,
+        accepted: &TableSchema,
+        projection: &Projection,
+        policy: &Policy,
+    ) -> Vec<String> {
+        let mut objections: Vec<_> =
+            policy.missing(before, accepted).iter().map(|name| format!("required column {name} is missing")).collect();
+        let Some(before) = before else { return objections };
+        // The two schemas list their columns alike, though a replaced table has renumbered `before`.
+        let landed = self
+            .applied
+            .accepted
+            .columns
+            .iter()
+            .zip(&before.columns)
+            .filter(|(stored, _)| self.schema().column(stored.id).is_some());
+        let landed: Vec<&Column> = landed.map(|(_, column)| column).collect();
+        let concerns_sink = |drift: &Drift| match drift {
+            Drift::Dropped(old) => landed.contains(old),
+            Drift::Added(new) | Drift::Renamed { new, .. } | Drift::Retyped { new, .. } => {
+                projection.recipes.contains_key(&new.id)
+            }
+            Drift::KeyChanged => true,
+        };
+        objections.extend(
+            diff(before, accepted)
+                .iter()
+                .filter(|drift| concerns_sink(drift))
+                .filter_map(|drift| policy.objection(drift)),
+        );
+        let excluded = landed.iter().filter(|column| projection.excluded.contains(&column.id));
+        objections.extend(
+            excluded
+                .map(|column| format!("column {} is now excluded, and is to be removed from the sink", column.name)),
+        );
+        objections
+    }
+}

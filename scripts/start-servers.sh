@@ -1,0 +1,23 @@
+# Starts the servers in servers/, or the one that DRIFTLESS_TEST_SERVERS names, until the calling script ends.
+# shellcheck shell=bash
+
+# For the scripts in servers/: a folder for their data, a free port, and a command to run at the end.
+scratch=$(mktemp -d)
+chmod 755 "$scratch"
+stops=()
+on_exit() { stops=("$(printf '%q ' "$@")" "${stops[@]}"); }
+free_port() {
+  local port
+  while port=$((20000 + RANDOM % 10000)) && (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do :; done
+  echo "$port"
+}
+stop_servers() {
+  for stop in "${stops[@]}"; do eval "$stop" || true; done
+  rm -rf "$scratch"
+}
+trap stop_servers EXIT
+
+for server in scripts/servers/${DRIFTLESS_TEST_SERVERS:-*}.sh; do
+  # shellcheck source=/dev/null
+  . "$server"
+done
