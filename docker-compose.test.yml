@@ -3,7 +3,10 @@
 #   docker compose -f docker-compose.test.yml up --wait
 #   export DRIFTLESS_TEST_POSTGRES=postgres://postgres:driftless@127.0.0.1:15432
 #   export DRIFTLESS_TEST_POSTGRES_AUTHORITY=$PWD/target/test-certificates/authority.pem
+#   export DRIFTLESS_TEST_SQLSERVER=sqlserver://sa:Driftless-test-1@127.0.0.1:11433
 #   scripts/test
+#
+# MariaDB is always started by scripts/test itself, since its tests need a standby and the binlog's files.
 
 services:
   postgres:
@@ -27,4 +30,13 @@ services:
     healthcheck:
       test: [CMD, pg_isready, -h, 127.0.0.1]
       interval: 1s
+      retries: 60
+
+  sqlserver:
+    image: mcr.microsoft.com/mssql/server:2022-latest
+    environment: { ACCEPT_EULA: "Y", MSSQL_SA_PASSWORD: Driftless-test-1 }
+    ports: ["127.0.0.1:11433:1433"]
+    healthcheck:
+      test: [CMD, /opt/mssql-tools18/bin/sqlcmd, -C, -S, 127.0.0.1, -U, sa, -P, Driftless-test-1, -Q, SELECT 1]
+      interval: 2s
       retries: 60

@@ -55,6 +55,25 @@ on_both_sinks! {
         assert_eq!(pair.rows("SELECT id, n, length(body) FROM copy.t ORDER BY n").await, "1|10|9000; 1|11|9000; 1|12|null; 2|20|null");
     }
 
+    async fn neither_ddl_nor_truncate_costs_a_version(mut pair) {
+        pair.policy().mode = TableMode::History;
+        pair.play(T).await;
+        for sql in ["ALTER TABLE t ALTER id TYPE bigint", "INSERT INTO t VALUES (3, 30)", "TRUNCATE t", "INSERT INTO t VALUES (3, 31)"] {
+            pair.database.execute(sql).await;
+        }
+        pair.sync().await;
+        let versions = "SELECT n, (_valid_to <= lead(_valid_from) OVER (ORDER BY n))::int FROM copy.t WHERE id = 3 ORDER BY n";
+        assert_eq!(pair.rows(versions).await, "30|1; 31|null");
+    }
+
+    async fn a_new_key_revives_no_deleted_row(mut pair) {
+        pair.policy().mode = TableMode::SoftDelete;
+        pair.play(&format!("{T}; INSERT INTO t VALUES (3, 10)")).await;
+        pair.play("DELETE FROM t WHERE id = 3").await;
+        pair.play("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (n)").await;
+        assert_eq!(pair.rows("SELECT id, (_deleted_at IS NULL)::int FROM copy.t ORDER BY id").await, "1|1; 2|1; 3|0");
+    }
+
     async fn a_table_changes_its_mode_only_by_starting_afresh(mut pair) {
         pair.play(T).await;
         pair.policy().mode = TableMode::History;

@@ -51,6 +51,10 @@ on_both_sinks! {
         pair.play("ALTER TABLE u ALTER z TYPE bigint").await;
         pair.play("ALTER TABLE u RENAME TO w; UPDATE w SET z = 9000000000 WHERE k = 1").await;
         assert_eq!(pair.rows("SELECT u.a, u.z, w.z FROM copy.u JOIN copy.w USING (k) WHERE k = 1").await, "9000000000|9000000000|9000000000");
+        pair.play("ALTER TABLE w ADD c int DEFAULT 7").await;
+        assert_eq!(pair.rows("SELECT max(c) FROM copy.u").await, "7");
+        pair.play("ALTER TABLE w RENAME TO u").await;
+        pair.assert_equal("u", "k, z, c").await;
     }
 
     async fn verify_names_what_differs_and_raises_no_false_alarm(pair) {

@@ -62,6 +62,13 @@ on_both_sinks! {
         assert!(pair.pipeline().amend(&roll_back(1)).await.is_err());
     }
 
+    async fn a_truncation_belongs_to_the_version_that_it_follows(pair) {
+        pair.play(T).await;
+        pair.play("ALTER TABLE t DROP b; TRUNCATE t").await;
+        pair.amend(roll_back(1)).await;
+        assert_eq!(pair.rows("SELECT count(b) FROM copy.t").await, "6");
+    }
+
     async fn what_was_erased_does_not_come_back(pair) {
         pair.play(T).await;
         pair.play("ALTER TABLE t RENAME id TO k; DELETE FROM t WHERE k > 4").await;

@@ -76,7 +76,7 @@ async fn protection_follows_a_table_to_its_new_name_and_holds_its_replacement() 
     project.exits(0, ONCE);
     assert_eq!(project.rows("SELECT * EXCLUDE (_synced_at) FROM src_public.u"), "1|7");
     database.execute("CREATE TABLE v AS SELECT id, email AS contact FROM u; ALTER TABLE v ADD PRIMARY KEY (id); DROP TABLE u; ALTER TABLE v RENAME TO u").await;
-    assert_says(&project.exits(3, ONCE), "approve with `--exclude contact`");
+    assert_says(&project.exits(3, ONCE), "protected column email vanished as contact appeared");
 }
 
 #[tokio::test]
@@ -99,4 +99,39 @@ async fn preview_shows_rows_as_they_would_land_and_pins_drifted_columns() {
     let pins = project.exits(0, &["preview", "src.public.t", "--map-drifted"]);
     assert_says(&pins, "- match: { name: \"price\" }\n        rename: \"new_price\"\n        cast: \"decimal(6,2)\"");
     assert_eq!(project.rows("SELECT version FROM _driftless.tables"), "1");
+}
+
+#[tokio::test]
+async fn a_protected_value_finds_no_other_way_into_the_sink() {
+    let rules = "columns: [{match: {name: ssn}, exclude: true}], drift: {on_rename: rename},
+        tables: {public.t: {derive: {d: \"by_name('ref')\", odd: \"CAST(by_name('ssn') AS bigint)\"}}}";
+    let (database, project) = loaded(&rules.replace('\n', " ")).await;
+    let play = async |sql: &str, code| {
+        database.execute(sql).await;
+        let log = project.exits(code, ONCE);
+        let stored = project.rows("SELECT entry FROM _driftless.metadata_cache") + &project.rows("FROM src_public.t");
+        assert!(!log.contains("SECRET") && !stored.contains("SECRET"), "{sql}: {log} {stored}");
+    };
+    play("ALTER TABLE t ADD ssn text DEFAULT 'SECRET'", 3).await;
+    play("ALTER TABLE t RENAME ssn TO ref", 3).await;
+    project.exits(0, &["resync", "src.public.t"]);
+    play("INSERT INTO t VALUES (2)", 0).await;
+    play("CREATE TABLE n AS SELECT id, ref AS tax FROM t; ALTER TABLE t RENAME TO old; ALTER TABLE n RENAME TO t", 3)
+        .await;
+
+    project.configure(&database, &format!("exclude: [public.t], {}", rules.replace('\n', " ")));
+    play("SELECT", 0).await;
+    project.configure(&database, &rules.replace('\n', " "));
+    play("SELECT", 3).await;
+}
+
+#[tokio::test]
+async fn a_rule_reaches_a_kept_column() {
+    let (database, project) = loaded("").await;
+    database.execute("ALTER TABLE t DROP email").await;
+    project.exits(0, ONCE);
+    project.configure(&database, "columns: [{match: {name: email}, exclude: true}]");
+    project.exits(3, ONCE);
+    project.exits(0, &["schema", "approve", "src", "--yes"]);
+    assert_eq!(project.rows("SELECT * EXCLUDE (_synced_at) FROM src_public.t"), "1|7");
 }

@@ -146,6 +146,7 @@ pub enum Step {
     RenameFrom(SinkName),
     /// Makes a view of the table under this name.
     Alias(SinkName),
+    DropAlias(SinkName),
     /// Fills a table that was just created with the rows of one that has the same columns.
     CopyFrom(SinkName),
     Alter(Alteration),

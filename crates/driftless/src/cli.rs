@@ -27,7 +27,6 @@ pub enum LogFormat {
 #[derive(Subcommand)]
 pub enum Command {
     /// Watch a small SQLite shop replicate into DuckDB while its schema drifts
-    #[cfg(feature = "sqlite")]
     Demo {
         /// Where to put the shop, the warehouse and the config [default: a new folder here]
         folder: Option<PathBuf>,

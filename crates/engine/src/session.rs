@@ -127,7 +127,16 @@ impl<'a> Session<'a> {
         if !std::mem::replace(&mut self.has_caught_up, true) {
             let message =
                 format!("metadata resynced: {} tables", self.cache.iter().filter(|table| table.is_reported()).count());
-            self.pipeline.observer.event(Event::new(Kind::MetadataRefreshed, &self.pipeline.settings.name, message));
+            let Pipeline { settings, observer, .. } = self.pipeline;
+            observer.event(Event::new(Kind::MetadataRefreshed, &settings.name, message));
+            for name in settings
+                .policy_by_table
+                .keys()
+                .filter(|name| self.cache.iter().all(|table| table.name().to_string() != **name))
+            {
+                let message = format!("the config has settings for {name}, but no replicated table has that name");
+                observer.event(Event::new(Kind::LoadWarning, &settings.name, message));
+            }
         }
         Ok(())
     }

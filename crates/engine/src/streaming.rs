@@ -23,6 +23,9 @@ pub async fn prepare(
         let Some(changes) = follow(item, cache, plan) else { continue };
         let Some(table) = cache.active(&changes.table) else { continue };
         if !table.pending.is_empty() && changes.ops.iter().any(is_image) {
+            // A column that lands as it appears was never pending to anyone's eye.
+            let name = Some(table.name().to_string());
+            plan.events.retain(|event| event.event != Kind::ColumnPending || event.table != name);
             table.reconcile(Leave::RowsChanged, &BTreeMap::new(), plan);
         }
         let prepared = match table.schema().key.is_empty() {
@@ -54,14 +57,24 @@ pub fn follow(item: Item, cache: &mut Cache, plan: &mut Plan) -> Option<Changes>
             ));
             cache.update_where(Table::is_active, |table| table.reread(Scope::Table));
         }
-        Item::Truncated(id) => truncate(cache.active(&id)?, plan),
+        Item::Truncated(id) => truncate(cache.with_id(&id).filter(|table| table.layout.is_some())?, plan),
     }
     None
 }
 
 fn truncate(table: &mut Table, plan: &mut Plan) {
+    const TRUNCATED: &str = "it was truncated";
     if plan.settings.policy(table.name()).on_truncate == OnTruncate::Hold {
-        return table.hold(Cause::Decision, "it was truncated".into(), plan);
+        // What already awaits a decision is still to be decided.
+        let reason = match &table.life {
+            Life::Held { cause: Cause::Decision, reason } if reason.ends_with(TRUNCATED) => reason.clone(),
+            Life::Held { cause: Cause::Decision, reason } => format!("{reason}; also, {TRUNCATED}"),
+            _ => TRUNCATED.to_owned(),
+        };
+        return table.hold(Cause::Decision, reason, plan);
+    }
+    if !table.is_active() {
+        return;
     }
     table.push(Step::Truncate, plan);
     let effect = match table.mode() {
@@ -117,7 +130,14 @@ async fn prepare_keyed(
         && plan.settings.policy(table.name()).backfill
         && !table.projection.outputs(&sparse).iter().any(is_formula)
         && layout.mode != TableMode::Append;
-    let batch = Batch { changes: &changes, folded: &folded, rows, layout: &layout, sparse: &sparse, sink_has_cells };
+    let batch = Batch {
+        changes: &changes,
+        folded: &folded,
+        rows,
+        layout: &layout,
+        sparse: sparse.iter().map(|id| table.projection.outputs(&[*id])).collect(),
+        sink_has_cells,
+    };
     let steps = match layout.mode {
         TableMode::Mirror | TableMode::SoftDelete => batch.merge()?,
         TableMode::History => vec![batch.versions(plan)?],
@@ -142,8 +162,8 @@ struct Batch<'a> {
     folded: &'a Folded,
     rows: Rows<String>,
     layout: &'a Layout,
-    /// The source's columns that have cells which were not sent.
-    sparse: &'a [ColumnId],
+    /// For each of the source's columns with cells that were not sent, the sink's columns that are made from it.
+    sparse: Vec<Vec<ColumnId>>,
     sink_has_cells: bool,
 }
 
@@ -166,13 +186,15 @@ impl Batch<'_> {
 
     /// For each of the sink's columns, which of `rows` keep the cell that the sink has.
     fn unchanged(&self, rows: &[u32]) -> Vec<(String, BooleanArray)> {
-        let masks = self.sparse.iter().zip(&self.folded.origins).flat_map(|(id, origins)| {
-            let mask: BooleanArray = rows.iter().map(|row| Some(origins[*row as usize] == Origin::Sink)).collect();
-            self.layout
-                .columns
+        let masks = self.layout.columns.iter().map(|column| {
+            let inputs = self
+                .sparse
                 .iter()
-                .filter(|column| column.is_fed_by(*id))
-                .map(move |column| (column.name.clone(), mask.clone()))
+                .zip(&self.folded.origins)
+                .filter(|(outputs, _)| outputs.iter().any(|id| column.is_fed_by(*id)));
+            let inputs: Vec<_> = inputs.map(|(_, origins)| origins).collect();
+            let mask = rows.iter().map(|row| Some(inputs.iter().any(|origins| origins[*row as usize] == Origin::Sink)));
+            (column.name.clone(), mask.collect::<BooleanArray>())
         });
         masks.filter(|(_, mask)| mask.true_count() > 0).collect()
     }
@@ -188,8 +210,11 @@ impl Batch<'_> {
             updated.extend(images(&self.changes.ops).into_iter().filter(is_last_image));
             deleted_last = std::mem::take(&mut deleted);
         }
-        let patched: Vec<u32> =
-            updated.extract_if(.., |row| self.has(*row, Origin::Sink) && !self.needs_source(*row)).collect();
+        // The source no longer has the cells of a row that is about to be marked.
+        let is_gone = |row: u32| successors[row as usize].is_some();
+        let patched: Vec<u32> = updated
+            .extract_if(.., |row| self.has(*row, Origin::Sink) && (is_gone(*row) || !self.needs_source(*row)))
+            .collect();
         let mut steps = vec![Step::Merge {
             deleted: self.keys(deleted)?,
             updated: self.take(updated)?,

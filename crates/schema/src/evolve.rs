@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Column, ColumnId, Drift, Layout, Limits, LogicalType, OnDroppedColumn, OnRename, Policy, Role, SinkColumn,
-    TableMode, TableSchema, Widening, diff,
+    TableSchema, Widening, diff,
 };
 
 /// What the rows that existed before a column was added hold in it.
@@ -74,20 +74,28 @@ pub fn evolve<'a>(
     limits: &Limits,
 ) -> Evolution<'a> {
     // All departures come first, so that two columns can trade names.
-    let mut departed = BTreeMap::new();
+    let (mut departed, mut orphaned_aliases) = (BTreeMap::new(), Vec::new());
     for column in &mut layout.columns {
         let now = column.origin.and_then(|id| new.column(id));
         match (column.role, column.origin) {
             (Role::Current, Some(id)) if now.is_none_or(|now| now.name != column.source_name) => {
                 departed.extend([(id, column.serial)])
             }
-            (Role::Alias, _) if now.is_none() => {}
+            (Role::Alias, Some(id)) if now.is_none() => orphaned_aliases.push((id, column.serial)),
             _ => continue,
         }
         column.role = Role::Kept;
     }
-    let mut planner =
-        Planner { layout, new, hints, limits, departed, alterations: Vec::new(), reread: BTreeSet::new() };
+    let mut planner = Planner {
+        layout,
+        new,
+        hints,
+        limits,
+        departed,
+        orphaned_aliases,
+        alterations: Vec::new(),
+        reread: BTreeSet::new(),
+    };
     let findings = diff(old, new).into_iter().map(|drift| planner.follow(drift)).collect();
     let reread = planner.reread;
     layout.key = layout.names_of(&new.key);
@@ -101,6 +109,7 @@ struct Planner<'a> {
     limits: &'a Limits,
     /// The serials of the columns that were dropped or renamed.
     departed: BTreeMap<ColumnId, u32>,
+    orphaned_aliases: Vec<(ColumnId, u32)>,
     alterations: Vec<Alteration>,
     reread: BTreeSet<ColumnId>,
 }
@@ -109,7 +118,12 @@ impl Planner<'_> {
     fn follow<'d>(&mut self, drift: Drift<'d>) -> Finding<'d> {
         match drift {
             Drift::Added(column) => self.add(column),
-            Drift::Dropped(column) => self.dispose(column.id),
+            Drift::Dropped(column) => {
+                self.dispose(self.departed_index(column.id));
+                for (_, serial) in self.orphaned_aliases.clone().into_iter().filter(|(id, _)| *id == column.id) {
+                    self.dispose(self.layout.columns.iter().position(|alias| alias.serial == serial));
+                }
+            }
             Drift::Renamed { new, .. } => self.rename(new),
             Drift::Retyped { old, new } => self.retype(old, new),
             Drift::KeyChanged => {}
@@ -132,11 +146,9 @@ impl Planner<'_> {
     }
 
     /// Does with a column that is no longer fed as `on_dropped_column` says.
-    fn dispose(&mut self, id: ColumnId) {
+    fn dispose(&mut self, index: Option<usize>) {
         let policy = self.hints.policy.on_dropped_column;
-        let Some(index) =
-            self.departed_index(id).filter(|_| matches!(policy, OnDroppedColumn::Clear | OnDroppedColumn::Drop))
-        else {
+        let Some(index) = index.filter(|_| matches!(policy, OnDroppedColumn::Clear | OnDroppedColumn::Drop)) else {
             return;
         };
         let column = self.layout.columns[index].name.clone();
@@ -168,7 +180,7 @@ impl Planner<'_> {
             self.alterations.push(Alteration::FillFromColumn { column: name, from });
         }
         if self.hints.policy.on_rename != OnRename::Alias {
-            self.dispose(column.id);
+            self.dispose(self.departed_index(column.id));
         }
     }
 
@@ -204,11 +216,8 @@ impl Planner<'_> {
         self.layout.push(column);
     }
 
-    /// A row that was appended records a moment, and so never takes a later value.
     fn reread(&mut self, column: &Column) {
-        if self.layout.mode != TableMode::Append {
-            self.reread.insert(column.id);
-        }
+        self.reread.insert(column.id);
     }
 
     /// In a table without a key, every column serves as part of one.
@@ -226,7 +235,7 @@ pub(crate) mod tests {
     use crate::LogicalType::*;
     use crate::limits::tests::NARROW;
     use crate::types::tests::{any_type, seeded};
-    use crate::{SinkName, TableId, TableName, Tracking};
+    use crate::{SinkName, TableId, TableMode, TableName, Tracking};
 
     pub fn table(columns: &[(u32, &str, LogicalType)]) -> TableSchema {
         let column = |(id, name, ty): &(u32, &str, LogicalType)| Column {

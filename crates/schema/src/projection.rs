@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 
 use crate::rules::Subject;
-use crate::{Column, ColumnId, HashKey, LogicalType, Policy, Rule, TableName, TableSchema, stable_hash};
+use crate::{Column, ColumnId, HashKey, LogicalType, Policy, Rule, SinkColumn, TableName, TableSchema, stable_hash};
 
 /// What a table remembers of its past for the sake of its rules.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,11 +19,12 @@ pub struct Past {
     /// Left out for good, at an approval.
     pub declined: BTreeSet<ColumnId>,
     /// For each excluded or hashed column, what it was called when its rule matched. The rule follows it from there.
-    pub protected: BTreeMap<ColumnId, Protection>,
+    pub protected: BTreeMap<ColumnId, Sighting>,
 }
 
+/// A column as a rule saw it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Protection {
+pub struct Sighting {
     table: TableName,
     column: Column,
     position: usize,
@@ -31,6 +32,53 @@ pub struct Protection {
 }
 
 impl Past {
+    /// Notes which columns of `table` a rule protects. It must see every schema that the source reports, applied or not.
+    /// `policy_of` gives the policy of any name that the table has had.
+    pub fn observe<'p>(&mut self, source: &str, table: &TableSchema, policy_of: impl Fn(&TableName) -> &'p Policy) {
+        if self.baseline.is_empty() {
+            self.baseline = table.columns.iter().map(|column| column.name.clone()).collect();
+        }
+        let mut earlier = std::mem::take(&mut self.protected);
+        for (column, position) in table.columns.iter().zip(1..) {
+            let candidates =
+                [Some(self.sighting(table, column, position, policy_of(&table.name))), earlier.remove(&column.id)];
+            let protects = |sighting: &Sighting| sighting.rule(source, &policy_of).is_some_and(Rule::protects);
+            self.protected
+                .extend(candidates.into_iter().flatten().find(protects).map(|sighting| (column.id, sighting)));
+        }
+    }
+
+    pub fn is_drifted(&self, column: &str, policy: &Policy) -> bool {
+        !policy
+            .projection
+            .as_ref()
+            .map_or(self.baseline.contains(column), |names| names.iter().any(|name| name == column))
+    }
+
+    /// Whether the column's values must not be shown.
+    pub fn conceals(&self, id: ColumnId) -> bool {
+        self.protected.contains_key(&id) || self.declined.contains(&id)
+    }
+
+    pub fn conceals_any(&self) -> bool {
+        !self.protected.is_empty() || !self.declined.is_empty()
+    }
+
+    /// Whether a rule excludes a column that the sink only keeps.
+    pub fn excludes_kept(&self, source: &str, table: &TableSchema, kept: &SinkColumn, policy: &Policy) -> bool {
+        let name = kept.source_name.rsplit_once("__v").map_or(kept.source_name.as_str(), |(name, _)| name).to_owned();
+        let column = Column { id: ColumnId(0), name, ty: kept.stored.clone(), declared: kept.stored.to_string() };
+        self.sighting(table, &column, 0, policy).rule(source, |_| policy).is_some_and(|rule| rule.exclude)
+    }
+
+    fn sighting(&self, table: &TableSchema, column: &Column, position: usize, policy: &Policy) -> Sighting {
+        Sighting {
+            table: table.name.clone(),
+            column: column.clone(),
+            position,
+            is_drifted: self.is_drifted(&column.name, policy),
+        }
+    }
     /// For a table that was replaced by another: carries what is known of each column over to its namesake.
     pub fn adopt_identities(&mut self, old: &TableSchema, new: &TableSchema) {
         let namesake = |id| Some(new.column_named(&old.column(id)?.name)?.id);
@@ -74,32 +122,23 @@ pub struct Projection {
 }
 
 impl Projection {
-    /// Applies the rules of `policy` to `table`. `policy_of` gives the policy of a name that the table once had.
+    /// Applies the rules to `table`, whose reported schema `past` has observed.
     pub fn new<'p>(
         source: &str,
         table: &TableSchema,
-        past: &mut Past,
+        past: &Past,
         policy_of: impl Fn(&TableName) -> &'p Policy,
         type_of: TypeOf,
     ) -> Result<Self, String> {
         let policy = policy_of(&table.name);
-        let first_match =
-            |subject: Subject| policy_of(subject.table).rules.iter().find(|rule| rule.matcher.matches(subject));
         let (mut projection, no_rule) = (Self::default(), Rule::default());
         for (column, position) in table.columns.iter().zip(1..) {
-            let is_expected = policy
-                .projection
-                .as_ref()
-                .map_or(past.baseline.contains(&column.name), |names| names.contains(&column.name));
-            let now =
-                Protection { table: table.name.clone(), column: column.clone(), position, is_drifted: !is_expected };
-            let protecting = |then: Protection| {
-                first_match(then.subject(source)).filter(|rule| rule.protects()).map(|rule| (rule, then))
-            };
-            let protection = protecting(now.clone()).or_else(|| protecting(past.protected.remove(&column.id)?));
-            let rule =
-                protection.as_ref().map(|(rule, _)| *rule).or(first_match(now.subject(source))).unwrap_or(&no_rule);
-            past.protected.extend(protection.map(|(_, why)| (column.id, why)));
+            let sighting = past
+                .protected
+                .get(&column.id)
+                .cloned()
+                .unwrap_or_else(|| past.sighting(table, column, position, policy));
+            let rule = sighting.rule(source, &policy_of).unwrap_or(&no_rule);
             let is_key = table.key.contains(&column.id);
             if is_key
                 && (rule.exclude || rule.expr.is_some() || rule.cast.as_ref().is_some_and(|to| !to.holds(&column.ty)))
@@ -115,7 +154,7 @@ impl Projection {
                 projection.add(column, rule, table, past, type_of)?;
             }
         }
-        past.protected.retain(|id, _| table.column(*id).is_some());
+
         for (name, sql) in &policy.derive {
             let id = ColumnId(stable_hash(name) as u32 | ColumnId::FIRST_DERIVED);
             let (recipe, ty) =
@@ -183,26 +222,35 @@ impl Projection {
     }
 }
 
-impl Protection {
-    fn subject<'a>(&'a self, source: &'a str) -> Subject<'a> {
-        Subject {
+impl Sighting {
+    fn rule<'p>(&self, source: &str, policy_of: impl Fn(&TableName) -> &'p Policy) -> Option<&'p Rule> {
+        let subject = Subject {
             source,
             table: &self.table,
             column: &self.column,
             position: self.position,
             is_drifted: self.is_drifted,
-        }
+        };
+        policy_of(&self.table).rules.iter().find(|rule| rule.matcher.matches(subject))
     }
 }
 
-/// A cast that fails where SQL's would round.
+/// A cast that fails where SQL's would round, other than to a float.
 fn exact_cast(value: &str, to: &LogicalType) -> String {
     let cast = format!("CAST(({value}) AS {to})");
-    if !to.is_integer() && !matches!(to, LogicalType::Decimal { .. }) {
-        return cast;
-    }
-    let as_number = |sql: &str| format!("TRY_CAST(CAST(({sql}) AS VARCHAR) AS DOUBLE)");
-    format!("CASE WHEN {} <> {} THEN error('it would be rounded') ELSE {cast} END", as_number(value), as_number(&cast))
+    let finer_types: &[&str] = match to {
+        LogicalType::Int16 | LogicalType::Int32 | LogicalType::Int64 | LogicalType::Decimal { .. } => {
+            &["DOUBLE", "DECIMAL(38, 18)"]
+        }
+        LogicalType::Date => &["TIMESTAMP"],
+        _ => return cast,
+    };
+    let differs =
+        |ty| format!("TRY_CAST(CAST(({value}) AS VARCHAR) AS {ty}) <> TRY_CAST(CAST({cast} AS VARCHAR) AS {ty})");
+    format!(
+        "CASE WHEN {} THEN error('it would be rounded') ELSE {cast} END",
+        finer_types.iter().map(differs).collect::<Vec<_>>().join(" OR ")
+    )
 }
 
 /// Quoted text comes first, so that nothing inside it is taken for a reference.
@@ -223,13 +271,15 @@ fn computed(
     let mut inputs: Vec<&Column> = Vec::new();
     let bound = REFERENCES.as_ref().map_err(ToString::to_string)?.replace_all(sql, |found: &Captures| {
         let column = match (found.name("name"), found.name("position"), found.name("own")) {
-            (Some(name), ..) => table.column_named(&name.as_str().replace("''", "'")),
+            // Only the name that a rule protects shows that the user means that very column.
+            (Some(name), ..) => table.column_named(&name.as_str().replace("''", "'")).filter(|column| {
+                !past.conceals(column.id)
+                    || past.protected.get(&column.id).is_some_and(|seen| seen.column.name == column.name)
+            }),
             // Drift could slide a protected column into any position.
             (_, Some(position), _) => {
                 let index = position.as_str().parse::<usize>().ok().and_then(|position| position.checked_sub(1));
-                index
-                    .and_then(|index| table.columns.get(index))
-                    .filter(|column| !past.protected.contains_key(&column.id) && !past.declined.contains(&column.id))
+                index.and_then(|index| table.columns.get(index)).filter(|column| !past.conceals(column.id))
             }
             (.., Some(_)) => own,
             _ => return found[0].to_owned(),
@@ -249,6 +299,7 @@ mod tests {
     use crate::evolve::tests::table;
 
     fn project(table: &TableSchema, past: &mut Past, policy: &Policy) -> Result<Projection, String> {
+        past.observe("src", table, |_| policy);
         Projection::new("src", table, past, |_| policy, &|_, _| Ok(Text))
     }
 

@@ -22,6 +22,7 @@ pub fn statement(dialect: &dyn Dialect, layout: &Layout, step: &Step) -> Option<
         Step::RenameFrom(old) => {
             return Some(format!("ALTER TABLE {} RENAME TO {}", dialect.table(old), quote(&layout.name.table)));
         }
+        Step::DropAlias(view) => return Some(format!("DROP VIEW IF EXISTS {}", dialect.table(view))),
         Step::Alias(view) => return Some(format!("CREATE VIEW {} AS SELECT * FROM {}", dialect.table(view), table())),
         Step::Alter(Alteration::Comment { column, text }) => {
             let text = text.as_ref().map_or("NULL".to_owned(), |text| dialect.literal(text));

@@ -112,6 +112,7 @@ impl Writer for SqlWriter {
             | Step::Drop
             | Step::RenameFrom(_)
             | Step::Alias(_)
+            | Step::DropAlias(_)
             | Step::Alter(_)
             | Step::DeclareKey
             | Step::WithdrawKey(_) => Ok(()),

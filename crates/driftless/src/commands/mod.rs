@@ -2,7 +2,6 @@
 
 mod amend;
 mod check;
-#[cfg(feature = "sqlite")]
 mod demo;
 mod history;
 mod init;
@@ -29,8 +28,7 @@ use crate::log::Log;
 pub async fn dispatch(cli: Cli, log: Arc<Log>) -> Result<Exit, Failure> {
     let (context, command) = match cli.command {
         Command::Init { url, sink } => return init::init(&cli.config, &url, &sink),
-        #[cfg(feature = "sqlite")]
-        Command::Demo { folder } => return demo::demo(folder, log).await,
+        Command::Demo { folder } => return demo::demo(folder).await,
         Command::Configured(command) => (Context { config: Config::load(&cli.config)?, log }, command),
     };
     let outcome = execute(&context, command).await;

@@ -143,7 +143,8 @@ fn explain(error: ConfigError) -> String {
         ConfigError::Type { expected, .. } => format!("expected {expected}"),
         ConfigError::NotFound(key) => format!("the key `{}` is missing", key.rsplit('.').next().unwrap_or_default()),
         other => {
-            let message = other.to_string().replace("unknown field", "unknown key");
+            let message =
+                other.to_string().replace("unknown field", "unknown key").replace("unknown variant", "unknown value");
             match message.rsplit_once(", expected ") {
                 Some((found, expected)) if found.starts_with("invalid ") => format!("expected {expected}"),
                 _ => message,

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use driftless_schema::{OnDroppedColumn, OnNew, OnRename, OnTruncate, OnTypeChange, TableMode};
-use serde::Deserialize;
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Deserializer};
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -71,11 +72,17 @@ pub struct Reread {
 #[serde(deny_unknown_fields, expecting = "a mapping")]
 pub struct Drift {
     pub refresh_metadata: Option<bool>,
+    #[serde(default, deserialize_with = "word")]
     pub on_new_table: Option<OnNew>,
+    #[serde(default, deserialize_with = "word")]
     pub on_new_column: Option<OnNew>,
+    #[serde(default, deserialize_with = "word")]
     pub on_dropped_column: Option<OnDroppedColumn>,
+    #[serde(default, deserialize_with = "word")]
     pub on_rename: Option<OnRename>,
+    #[serde(default, deserialize_with = "word")]
     pub on_type_change: Option<OnTypeChange>,
+    #[serde(default, deserialize_with = "word")]
     pub on_truncate: Option<OnTruncate>,
     pub backfill: Option<bool>,
 }
@@ -85,8 +92,8 @@ pub struct Drift {
 pub struct Table {
     #[serde(default)]
     pub drift: Drift,
-    #[serde(default)]
-    pub mode: TableMode,
+    #[serde(default, deserialize_with = "word")]
+    pub mode: Option<TableMode>,
     pub required: Option<RequiredEntry>,
     #[serde(default)]
     pub optional: Vec<String>,
@@ -129,4 +136,9 @@ pub struct MatchEntry {
     pub drifted: Option<bool>,
     pub table: Option<String>,
     pub source: Option<String>,
+}
+
+/// Serde's own error for an unknown word lists the known ones, which that of `config` does not.
+fn word<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(String::deserialize(deserializer)?.into_deserializer()).map(Some)
 }

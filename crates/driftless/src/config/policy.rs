@@ -28,7 +28,8 @@ pub fn build(section: &Section, entry: &SourceEntry) -> Result<(Policy, HashMap<
             Some(RequiredEntry::Names(names)) => Required::Named(names.clone()),
             None => Required::Named(Vec::new()),
         };
-        let (mode, projection, derive) = (table.mode, table.projection.clone(), table.derive.clone());
+        let (mode, projection, derive) =
+            (table.mode.unwrap_or_default(), table.projection.clone(), table.derive.clone());
         Ok((
             name.clone(),
             Policy { rules, required, mode, projection, derive, ..overridden(policy.clone(), &table.drift) },

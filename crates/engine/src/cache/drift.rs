@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use driftless_connector::sink::Step;
 use driftless_schema::{
-    Alteration, ColumnId, Drift, Finding, Hints, Layout, OldRows, OnRename, Recipe, Role, SinkColumn, SinkName,
+    Alteration, Column, ColumnId, Drift, Finding, Hints, Layout, OldRows, OnRename, Recipe, Role, SinkColumn, SinkName,
     TableSchema, Tracking, Widening, evolve,
 };
 
@@ -70,7 +70,26 @@ impl Table {
         let mut changes: Vec<Change> =
             evolution.findings.into_iter().map(|finding| self.describe(finding, &old, &new, plan)).collect();
         let mut reread = evolution.reread;
-        let is_purged = self.apply_rules(&old, &new, &mut layout, &mut changes, &mut reread, plan);
+        let mut is_purged = self.apply_rules(&old, &new, &mut layout, &mut changes, &mut reread, plan);
+        for kept in layout.columns.extract_if(.., |column| cleared.unwanted.contains(&column.serial)) {
+            let event = plan.event(
+                Kind::RuleChanged,
+                self.name(),
+                format!("kept column {} is excluded, and removed from the sink", kept.name),
+            );
+            changes.push((event.column(&kept.name), vec![Alteration::DropColumn { column: kept.name }]));
+            is_purged = true;
+        }
+        // A hash or a formula goes by how its input reads, though its own type stays.
+        let is_respelled =
+            |column: &&Column| old.accepted.column(column.id).is_some_and(|was| !was.ty.reads_the_same_as(&column.ty));
+        let respelled: Vec<_> = new.accepted.columns.iter().filter(is_respelled).map(|column| column.id).collect();
+        reread.extend(
+            self.projection
+                .outputs(&respelled)
+                .into_iter()
+                .filter(|id| hints.policy.backfill && new.signatures.contains_key(id)),
+        );
 
         let is_rekeyed = old.schema.key != new.schema.key;
         self.applied = old.clone();
@@ -103,9 +122,14 @@ impl Table {
         let moves_key =
             alterations().any(|a| matches!(a, Alteration::RenameColumn { from, .. } if before.key.contains(from)));
         let withdraws_key = self.key_declared && (is_rekeyed || moves_key || before.key != layout.key);
+        let reshapes =
+            alterations().any(|alteration| !matches!(alteration, Alteration::Widen(_) | Alteration::Comment { .. }));
         let late_point = self.protect(alterations(), is_restorable, plan);
         if alterations().any(|alteration| alteration.writes_every_row() || alteration.loses_values()) {
             self.rereads.restart_sweep();
+        }
+        if reshapes {
+            self.push_for_aliases(Step::DropAlias, plan);
         }
         if withdraws_key {
             self.push(Step::WithdrawKey(before.key.clone()), plan);
@@ -127,6 +151,9 @@ impl Table {
         if let Some(layout) = self.layout.as_ref().filter(|_| withdraws_key && !is_rekeyed) {
             plan.push_quietly(self.name(), layout, Step::DeclareKey);
         }
+        if reshapes {
+            self.push_for_aliases(Step::Alias, plan);
+        }
         self.finish_protecting(late_point, plan);
         self.record_version(first_event, plan);
     }
@@ -141,7 +168,12 @@ impl Table {
         reread: &mut BTreeSet<ColumnId>,
         plan: &Plan,
     ) -> bool {
-        let mut is_purged = false;
+        let is_remade =
+            |id: &ColumnId| new.schema.column(*id).is_some() && old.signatures.get(id) != new.signatures.get(id);
+        let is_newly_hashed =
+            |id: &ColumnId| is_remade(id) && matches!(self.projection.recipes.get(id), Some(Recipe::Hash(_)));
+        let is_purged =
+            old.schema.column_ids().iter().any(|id| self.projection.excluded.contains(id) || is_newly_hashed(id));
         for column in &old.schema.columns {
             let event = |message: String| plan.event(Kind::RuleChanged, self.name(), message).column(&column.name);
             let is_its = |sink: &SinkColumn| sink.origin == Some(column.id);
@@ -154,18 +186,15 @@ impl Table {
                     event(format!("column {} is excluded, and removed from the sink", column.name)),
                     removals.collect(),
                 ));
-                is_purged = true;
-            } else if new.schema.column(column.id).is_some()
-                && old.signatures.get(&column.id) != new.signatures.get(&column.id)
-            {
-                let is_hashed = matches!(self.projection.recipes.get(&column.id), Some(Recipe::Hash(_)));
+            } else if is_remade(&column.id) {
+                // A formula that changes along with a protection may have shown what is now protected.
                 let plain =
-                    layout.columns.iter().filter(|sink| is_hashed && is_its(sink) && !layout.key.contains(&sink.name));
+                    layout.columns.iter().filter(|sink| is_purged && is_its(sink) && !layout.key.contains(&sink.name));
                 let made = new.signatures.get(&column.id).map_or("copied as it is", String::as_str);
                 let clearings = plain.map(|sink| Alteration::Clear { column: sink.name.clone() }).collect();
                 changes.push((event(format!("column {} is now {made}", column.name)), clearings));
-                is_purged |= is_hashed;
-                reread.extend((is_hashed || plan.settings.policy(self.name()).backfill).then_some(column.id));
+
+                reread.extend((is_purged || plan.settings.policy(self.name()).backfill).then_some(column.id));
             }
         }
         let comments = self.comments(layout);
@@ -206,9 +235,9 @@ impl Table {
             _ => String::new(),
         };
         let fate = match alterations.last() {
-            Some(Alteration::DropColumn { .. }) => "drops",
-            Some(Alteration::Clear { .. }) => "empties",
-            _ => "keeps, with NULL in new rows,",
+            Some(Alteration::DropColumn { .. }) => "dropped",
+            Some(Alteration::Clear { .. }) => "emptied",
+            _ => "kept, with NULL in new rows",
         };
         let event = match drift {
             Drift::Added(new) => {
@@ -218,20 +247,20 @@ impl Table {
             Drift::Dropped(old) => {
                 let is_gone = before.accepted.column(old.id).is_some() && after.accepted.column(old.id).is_none();
                 let how = if is_gone { "dropped at the source" } else { "no longer replicated" };
-                let fate = if self.projection.excluded.contains(&old.id) { "drops" } else { fate };
-                event(Kind::ColumnDropped, format!("column {} {how}; the sink {fate} its column", old.name))
+                let fate = if self.projection.excluded.contains(&old.id) { "dropped" } else { fate };
+                event(Kind::ColumnDropped, format!("column {} {how}; in the sink it is {fate}", old.name))
                     .column(&old.name)
             }
             Drift::Renamed { old, new } => {
                 let (from, to) = (&old.name, &new.name);
                 let fate = match plan.settings.policy(self.name()).on_rename {
-                    OnRename::Rename => "renames",
-                    OnRename::Alias => "also goes on filling",
+                    OnRename::Rename => "renamed too",
+                    OnRename::Alias => "kept current too",
                     _ => fate,
                 };
                 event(
                     Kind::ColumnRenamed,
-                    format!("column {from} renamed to {to}; the sink {fate} its column {from}{moved_aside}"),
+                    format!("column {from} renamed to {to}; in the sink {from} is {fate}{moved_aside}"),
                 )
                 .column(to)
                 .change(from, to)

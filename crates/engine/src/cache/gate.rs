@@ -2,7 +2,7 @@
 
 use driftless_connector::{Rows, Values};
 use driftless_schema::{
-    Column, Drift, OnNew, Past, Policy, Projection, TableMode, TableSchema, Tracking, diff, input_name,
+    Column, ColumnId, Drift, OnNew, Past, Policy, Projection, Role, TableMode, TableSchema, Tracking, diff, input_name,
 };
 
 use super::table::{Applied, Cause, Table};
@@ -22,6 +22,8 @@ pub enum Leave {
 pub struct Cleared {
     pub applied: Applied,
     pub projection: Projection,
+    /// The serials of kept columns that a rule now excludes.
+    pub unwanted: Vec<u32>,
     past: Past,
     pending: Vec<String>,
     newly_ignored: Vec<String>,
@@ -36,18 +38,23 @@ impl Table {
             true => table.column_named(&column.name).is_none(),
             false => table.column(column.id).is_none(),
         };
-        let is_protected =
-            |column: &&Column| self.past.protected.contains_key(&column.id) || self.past.declined.contains(&column.id);
-        let vanished = old.columns.iter().filter(is_protected).find(|column| lacks(new, column));
-        let suspects = vanished.zip(new.columns.iter().find(|column| lacks(&old, column)));
+        let names =
+            |columns: Vec<&Column>| columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ");
+        let vanished =
+            names(old.columns.iter().filter(|column| self.past.conceals(column.id) && lacks(new, column)).collect());
+        let appeared = names(new.columns.iter().filter(|column| lacks(&old, column)).collect());
         if is_replaced {
             self.past.adopt_identities(&old, new);
         }
-        let (vanished, appeared) = suspects.filter(|_| is_replaced || !plan.habits.knows_renames)?;
-        let (vanished, appeared) = (&vanished.name, &appeared.name);
-        Some(format!(
-            "protected column {vanished} vanished as {appeared} appeared, which may be a rename; if so, approve with `--exclude {appeared}`"
-        ))
+        self.observe_rules(plan);
+        (!vanished.is_empty() && !appeared.is_empty() && (is_replaced || !plan.habits.knows_renames)).then(|| {
+            format!("protected column {vanished} vanished as {appeared} appeared, which may be a rename; if so, approve with `--exclude` and the new name")
+        })
+    }
+
+    /// Whatever the table's life, so that protection also follows a rename that happens while it is held.
+    pub fn observe_rules(&mut self, plan: &Plan) {
+        self.past.observe(&plan.settings.name, &self.reported, |name| plan.settings.policy(name));
     }
 
     /// Decides what the sink's table should follow, or why it must be held. Changes nothing.
@@ -56,9 +63,7 @@ impl Table {
         let before = self.layout.as_ref().map(|_| self.accepted_with_present_ids());
         let (accepted, pending) = self.withhold(before.as_ref(), leave, policy, plan);
         let mut past = self.past.clone();
-        if past.baseline.is_empty() {
-            past.baseline = accepted.columns.iter().map(|column| column.name.clone()).collect();
-        }
+        past.observe(&plan.settings.name, &self.reported, |name| plan.settings.policy(name));
         let ignores = policy.on_new_column == OnNew::Ignore;
         past.ignored.retain(|id| ignores && accepted.column(*id).is_some());
         let is_new = |column: &&Column| before.as_ref().is_some_and(|before| before.column(column.id).is_none());
@@ -76,22 +81,37 @@ impl Table {
                 .map_err(|error| error.message)
         };
         let projection =
-            Projection::new(&plan.settings.name, &accepted, &mut past, |name| plan.settings.policy(name), &type_of);
+            Projection::new(&plan.settings.name, &accepted, &past, |name| plan.settings.policy(name), &type_of);
         let projection = projection
-            .and_then(|projection| self.check_mode(policy, plan).map(|()| projection))
+            .and_then(|projection| self.check_mode(&projection, policy, plan).map(|()| projection))
             .map_err(|why| (Cause::Config, why))?;
 
-        let objections = if leave == Leave::Approved {
-            Vec::new()
-        } else {
-            self.objections(before.as_ref(), &accepted, &projection, policy)
-        };
-        if !objections.is_empty() {
+        let unfed = self
+            .layout
+            .iter()
+            .flat_map(|layout| &layout.columns)
+            .filter(|column| matches!(column.role, Role::Kept | Role::Alias));
+        let unwanted: Vec<_> =
+            unfed.filter(|column| past.excludes_kept(&plan.settings.name, &accepted, column, policy)).collect();
+        let mut objections = self.objections(before.as_ref(), &accepted, &projection, policy);
+        objections.extend(
+            unwanted.iter().map(|column| {
+                format!("kept column {} is now excluded, and is to be removed from the sink", column.name)
+            }),
+        );
+        let declined_keys = accepted.column_names(accepted.key.iter().copied().filter(|id| past.declined.remove(id)));
+        objections.extend(
+            declined_keys
+                .iter()
+                .map(|name| format!("column {name}, which was left out, is now part of the key and must land")),
+        );
+        if !objections.is_empty() && leave != Leave::Approved {
             return Err((Cause::Policy, objections.join(", ")));
         }
         let schema = TableSchema { columns: projection.columns.clone(), ..accepted.clone() };
         let applied = Applied { accepted, schema, signatures: projection.signatures() };
-        Ok(Cleared { applied, projection, past, pending, newly_ignored })
+        let unwanted = unwanted.iter().map(|column| column.serial).collect();
+        Ok(Cleared { applied, projection, unwanted, past, pending, newly_ignored })
     }
 
     /// Takes over all of `cleared` but the schema, and says what is newly left out.
@@ -156,11 +176,20 @@ impl Table {
         (schema, pending)
     }
 
-    fn check_mode(&self, policy: &Policy, plan: &Plan) -> Result<(), String> {
+    fn check_mode(&self, projection: &Projection, policy: &Policy, plan: &Plan) -> Result<(), String> {
         if self.reported.key.is_empty() && matches!(policy.mode, TableMode::SoftDelete | TableMode::History) {
             return Err("its `mode` needs a key, and it has none".into());
         }
+        let is_remade = |id: &ColumnId| {
+            self.schema().column(*id).is_some() && self.applied.signatures.get(id) != projection.signatures().get(id)
+        };
         match &self.layout {
+            Some(layout) if layout.mode != TableMode::Mirror && self.reported.key.iter().any(is_remade) => {
+                Err(format!(
+                    "a rule changes its key, and in its `mode` the old keys would stay; undo that, or start afresh with `driftless schema drop-table {}`",
+                    plan.address(self.name())
+                ))
+            }
             Some(layout) if layout.mode != policy.mode => Err(format!(
                 "its `mode` is not the one that the sink's table was made in; change it back, or start afresh with `driftless schema drop-table {}`",
                 plan.address(self.name())

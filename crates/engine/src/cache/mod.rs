@@ -85,15 +85,25 @@ impl Cache {
         self.tables.get_mut(name)
     }
 
-    pub fn remove(&mut self, name: &TableName) {
-        self.touched.insert(name.clone());
-        self.tables.remove(name);
+    /// For a name that neither the source nor the sink has any more. What protects a table of that name is remembered.
+    pub fn forget(&mut self, name: &TableName) {
+        match self.named(name) {
+            Some(table) if table.past.conceals_any() || table.standing_hold.is_some() => {
+                (table.layout, table.restore_points, table.aliases) = (None, Vec::new(), Vec::new());
+            }
+            _ => drop(self.tables.remove(name)),
+        }
+    }
+
+    /// The table with this id, held or not.
+    pub fn with_id(&mut self, id: &TableId) -> Option<&mut Table> {
+        let name = self.names.get(id)?.clone();
+        self.named(&name)
     }
 
     /// The table with this id, unless it is held or gone.
     pub fn active(&mut self, id: &TableId) -> Option<&mut Table> {
-        let name = self.names.get(id)?.clone();
-        self.named(&name).filter(|table| table.is_active())
+        self.with_id(id).filter(|table| table.is_active())
     }
 
     pub fn update_where(&mut self, wanted: impl Fn(&Table) -> bool, mut update: impl FnMut(&mut Table)) {
@@ -126,6 +136,7 @@ impl Cache {
         for name in self.names_where(Table::is_reported) {
             let fault = self.faults.get(&name).cloned();
             let Some(table) = self.named(&name) else { continue };
+            table.observe_rules(plan);
             match (fault, table.held_by()) {
                 (Some(reason), _) => table.hold(Cause::Fault, reason, plan),
                 _ if table.is_active() => {
@@ -142,6 +153,7 @@ impl Cache {
     /// The source reported `schema`: a new table, a new name, or a new version.
     pub fn observe(&mut self, schema: TableSchema, old_rows: &BTreeMap<ColumnId, OldRows>, plan: &mut Plan) {
         let name = schema.name.clone();
+        self.vacate_alias(&name, plan);
         self.names.retain(|id, taken| *taken != name || *id == schema.id);
         let known_as = self.names.insert(schema.id.clone(), name.clone());
         let continues = match known_as {
@@ -151,8 +163,10 @@ impl Cache {
         let is_readable = !matches!(schema.tracking, Tracking::Blocked(_));
         self.touched.insert(name.clone());
         let table = self.tables.entry(name.clone()).or_insert_with(|| Table::new(schema.clone()));
+        let standing_hold = table.standing_hold.take();
         match table.report(schema, plan) {
             Some(possible_leak) => table.hold(Cause::Decision, possible_leak, plan),
+            None if let Some((cause, reason)) = standing_hold => table.hold(cause, reason, plan),
             None if table.is_active() && continues && is_readable => table.reconcile(Leave::None, old_rows, plan),
             None if table.held_by().is_none_or(Cause::is_reconsidered) => self.start_over(&name, Leave::None, plan),
             None => {}
@@ -162,13 +176,20 @@ impl Cache {
     /// The source no longer reports on a table. The sink keeps it.
     pub fn retire(&mut self, id: &TableId, life: Life, plan: &mut Plan) {
         let Some(name) = self.names.remove(id) else { return };
-        let Some(table) = self.named(&name).filter(|table| table.layout.is_some()) else { return self.remove(&name) };
+        let Some(table) = self.named(&name) else { return };
+        if let Life::Held { cause: cause @ (Cause::Paused | Cause::Decision), reason } =
+            std::mem::replace(&mut table.life, life.clone())
+        {
+            table.standing_hold = Some((cause, reason));
+        }
+        if table.layout.is_none() {
+            return self.forget(&name);
+        }
         let (kind, message) = match life {
             Life::Excluded => (Kind::TableExcluded, "no longer selected; the sink keeps its table, marked stale"),
             _ => (Kind::TableDropped, "dropped at the source; the sink keeps its table"),
         };
         plan.say(kind, table.name(), message);
-        table.life = life;
     }
 
     /// Takes up a table whose rows in the sink, if it has any, cannot be trusted; or says why not.
@@ -225,8 +246,8 @@ impl Cache {
     fn rename(&mut self, old_name: &TableName, schema: &TableSchema, plan: &mut Plan) -> bool {
         let (first_event, new_name) = (plan.events.len(), &schema.name);
         let (sink_name, policy) = (self.free_sink_name(new_name, plan), plan.settings.policy(old_name).on_rename);
-        let is_free =
-            self.get(new_name).is_none_or(|table| table.layout.is_none()) && !self.faults.contains_key(new_name);
+        let is_free = self.get(new_name).is_none_or(|table| table.layout.is_none() && !table.past.conceals_any())
+            && !self.faults.contains_key(new_name);
         let Some(old) = self.named(old_name) else { return false };
         let mut table = old.clone();
         old.life = Life::Renamed;
@@ -243,7 +264,7 @@ impl Cache {
                 .change(old_name, new_name),
         );
         if !keeps_old {
-            self.remove(old_name);
+            self.forget(old_name);
         }
         let Table { past, reported, is_admitted, life, .. } = table.clone();
         if original.is_some() {
@@ -271,6 +292,22 @@ impl Cache {
         false
     }
 
+    /// A table of the source takes its name back from a view.
+    fn vacate_alias(&mut self, name: &TableName, plan: &mut Plan) {
+        let is_it = |alias: &SinkName| alias.table == name.table && alias.schema == plan.settings.sink_schema(name);
+        let taken: Vec<SinkName> =
+            self.iter().flat_map(|table| &table.aliases).filter(|alias| is_it(alias)).cloned().collect();
+        for view in taken {
+            self.update_where(
+                |table| table.aliases.contains(&view),
+                |table| {
+                    table.aliases.retain(|alias| *alias != view);
+                    table.push(Step::DropAlias(view.clone()), plan);
+                },
+            );
+        }
+    }
+
     fn free_sink_name(&self, name: &TableName, plan: &Plan) -> SinkName {
         let limits = &plan.limits;
         let schema = limits.free_name(&plan.settings.sink_schema(name), |_| false);
@@ -285,6 +322,9 @@ impl Table {
     /// Has the rows of `original` appear under `name`, as `policy` says.
     fn move_rows(&mut self, original: &Arc<Layout>, name: SinkName, policy: OnRename, plan: &mut Plan) {
         let mut layout = Layout { name, ..Layout::clone(original) };
+        let mut aliases = std::mem::take(&mut self.aliases);
+        aliases.retain(|_| policy != OnRename::Add);
+        aliases.iter().for_each(|view| plan.push_quietly(self.name(), original, Step::DropAlias(view.clone())));
         if policy != OnRename::Add && layout.name.schema == original.name.schema {
             self.layout = Some(Arc::new(layout));
             self.push(Step::RenameFrom(original.name.clone()), plan);
@@ -304,9 +344,9 @@ impl Table {
                 plan.push(self.name(), original, Step::Drop);
             }
         }
-        if policy == OnRename::Alias {
-            self.push(Step::Alias(original.name.clone()), plan);
-        }
+        aliases.extend((policy == OnRename::Alias).then(|| original.name.clone()));
+        aliases.iter().for_each(|view| self.push(Step::Alias(view.clone()), plan));
+        self.aliases = aliases;
         // Versions are numbered anew under the new name.
         self.expire_restore_points(DateTime::<Utc>::MAX_UTC, plan);
     }

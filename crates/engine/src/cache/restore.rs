@@ -93,6 +93,7 @@ impl Table {
             return Err(format!("{} has no restore point for version {version}; {others}", plan.address(self.name())));
         };
         let (first_event, point) = (plan.events.len(), self.restore_points[index].clone());
+        self.push_for_aliases(Step::DropAlias, plan);
         self.push(Step::DeleteFrom(SYNCED_AT, point.at), plan);
         if self.key_declared {
             self.push(Step::WithdrawKey(now.key.clone()), plan);
@@ -101,6 +102,7 @@ impl Table {
         let (name, undo, next_serial) = (now.name.clone(), now.undo.clone(), now.next_serial);
         self.layout = Some(Arc::new(Layout { name, undo, next_serial, ..point.layout }));
         self.push(Step::Restore(point.at), plan);
+        self.push_for_aliases(Step::Alias, plan);
         if point.key_declared {
             self.push(Step::DeclareKey, plan);
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use driftless_connector::sink::{Completeness, Step, TableRecord, VersionRecord};
 use driftless_connector::source::Stale;
-use driftless_schema::{ColumnId, Layout, Past, Projection, TableMode, TableName, TableSchema, Tracking};
+use driftless_schema::{ColumnId, Layout, Past, Projection, SinkName, TableMode, TableName, TableSchema, Tracking};
 use serde::{Deserialize, Serialize};
 
 use super::rereads::{Rereads, Scope};
@@ -79,6 +79,10 @@ pub struct Table {
     pub layout: Option<Arc<Layout>>,
     pub version: u32,
     pub life: Life,
+    /// A hold that only a command lifts, kept while the source does not report the table.
+    pub standing_hold: Option<(Cause, String)>,
+    /// Views under the table's earlier names.
+    pub aliases: Vec<SinkName>,
     /// Whether it got past `on_new_table`.
     pub is_admitted: bool,
     pub is_announced_as_ignored: bool,
@@ -105,6 +109,8 @@ impl Table {
             layout: None,
             version: 0,
             life: Life::Ignored,
+            standing_hold: None,
+            aliases: Vec::new(),
             is_admitted: false,
             is_announced_as_ignored: false,
             may_widen: false,
@@ -147,7 +153,10 @@ impl Table {
     }
 
     pub fn takes_changes(&self) -> bool {
-        self.is_active() && !self.is_copied() && !self.rereads.will_replace_all()
+        // In the other modes a read replaces nothing, once there is something.
+        let is_in_vain =
+            self.rereads.will_replace_all() && (self.mode() == TableMode::Mirror || self.complete_until.is_none());
+        self.is_active() && !self.is_copied() && !is_in_vain
     }
 
     pub fn is_current(&self) -> bool {
@@ -175,10 +184,20 @@ impl Table {
         }
     }
 
+    /// A view has the columns that its table had when it was made, so it is remade around changes to those.
+    pub fn push_for_aliases(&self, step: fn(SinkName) -> Step, plan: &mut Plan) {
+        for (layout, alias) in
+            self.layout.iter().flat_map(|layout| self.aliases.iter().map(move |alias| (layout, alias)))
+        {
+            plan.push_quietly(self.name(), layout, step(alias.clone()));
+        }
+    }
+
     pub fn reread(&mut self, scope: Scope) {
         let (key, mode) = (&self.schema().key, self.mode());
         let scope = match scope {
-            Scope::Columns { ids, .. } if ids.is_empty() => return,
+            // A row that was appended records a moment, and so never takes a later value.
+            Scope::Columns { ids, .. } if ids.is_empty() || mode == TableMode::Append => return,
             // New keys would not find the old rows, so kept columns are carried over by the other columns.
             Scope::Columns { ids, .. } if key.iter().any(|id| ids.contains(id)) => {
                 match self.layout.as_ref().and_then(|layout| layout.kept().next()) {
@@ -186,7 +205,7 @@ impl Table {
                     None => Scope::Table,
                 }
             }
-            Scope::Columns { .. } if mode == TableMode::Append => Scope::Table,
+
             scope => scope,
         };
         // Changes that are replayed over a read would show as versions of their own.
@@ -215,6 +234,9 @@ impl Table {
     pub fn distrust(&mut self, stale: Stale, plan: &mut Plan) {
         match stale {
             Stale::Rewritten(ids) => self.backfill(self.projection.outputs(&ids), plan),
+            Stale::Unproven(_) if self.mode() == TableMode::Append => {
+                self.resync("the log could not prove some cells", plan)
+            }
             Stale::Unproven(ids) => {
                 let since = (!plan.settings.policy(self.name()).backfill).then_some(plan.stream.proven_before);
                 self.reread(Scope::Columns { ids: BTreeSet::from_iter(self.projection.outputs(&ids)), since });

@@ -88,6 +88,9 @@ impl Table {
                 if fails(start, len / 2).is_some() { (start, len / 2) } else { (start + len / 2, len - len / 2) };
         }
         error = fails(start, len).unwrap_or(error);
+        if self.projection.inputs(id).into_iter().any(|input| self.past.conceals(input)) {
+            error.message = "the cause is withheld, since it may quote a protected value".into();
+        }
         let key = rows.slice(start, len).project(&self.schema().key);
         let cell = |(id, values): &(ColumnId, Values)| {
             let is_shown = matches!(self.projection.recipes.get(id), Some(Recipe::Copy));

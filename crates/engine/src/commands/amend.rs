@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use driftless_connector::sink::Step;
-use driftless_schema::{Alteration, Layout, Role, SinkName, TableMode, TableName};
+use driftless_schema::{Alteration, ColumnId, Layout, LogicalType, Recipe, Role, SinkName, TableMode, TableName};
 
 use super::{CommandError, find, open, select};
 use crate::cache::{Cache, Cause, Leave, Life, Table};
@@ -212,13 +212,24 @@ fn drop_column(table: &mut Table, column: &str, plan: &mut Plan) -> Result<(), S
 fn drop_table(name: &TableName, cache: &mut Cache, plan: &mut Plan) -> Result<(), String> {
     let address = plan.address(name);
     let refusal = || format!("{address} is being replicated; leave it out of `include`, or pause it, first");
-    let table = cache.named(name).filter(|table| !table.is_active()).ok_or_else(refusal)?;
+    let table = cache
+        .named(name)
+        .filter(|table| !table.is_active() || table.clear(Leave::None, plan).is_err())
+        .ok_or_else(refusal)?;
+    if table.is_active() {
+        table.life = Life::Held {
+            cause: Cause::Config,
+            reason: "it was removed from the sink, and the next run loads it afresh".into(),
+        };
+    }
+    table.push_for_aliases(Step::DropAlias, plan);
+    table.aliases.clear();
     table.expire_restore_points(DateTime::<Utc>::MAX_UTC, plan);
     table.push(Step::Drop, plan);
     plan.say(Kind::TableDropped, name, "removed from the sink by hand");
     (table.layout, table.complete_until) = (None, None);
     if !table.is_reported() {
-        cache.remove(name);
+        cache.forget(name);
     }
     Ok(())
 }
@@ -235,6 +246,8 @@ fn erase(name: &TableName, values: &[String], cache: &Cache, plan: &mut Plan) ->
             table.schema().column_names(key.clone()).join(", ")
         ));
     }
+    let values =
+        key.iter().zip(values).map(|(id, value)| as_stored(table, *id, value, plan)).collect::<Result<Vec<_>, _>>()?;
     // A row may be found under the key's earlier names too, and under the table's.
     let erase = |layout: &Layout, unless_present| {
         let names = |id| {
@@ -247,6 +260,27 @@ fn erase(name: &TableName, values: &[String], cache: &Cache, plan: &mut Plan) ->
         copy.push(erase(layout, copy.is_active() && layout.mode != TableMode::Append), plan);
         layout.undo.iter().for_each(|undo| copy.push_to_undo(erase(&undo.table, false), plan));
     }
-    plan.say(Kind::RowErased, name, "every trace of one row was removed");
+    plan.say(Kind::RowErased, name, "the sink holds no trace of a row with that key");
     Ok(())
+}
+
+/// A key's value as the sink has it. A number that its column would round could find another row.
+fn as_stored(table: &Table, id: ColumnId, value: &str, plan: &Plan) -> Result<String, String> {
+    let (ty, fraction) = (
+        table.schema().column(id).map(|column| &column.ty),
+        value.split_once('.').unwrap_or_default().1.trim_end_matches('0'),
+    );
+    match ty {
+        _ if table.applied.signatures.contains_key(&id) => {
+            match table.clear(Leave::Approved, plan).map_err(|(_, why)| why)?.projection.recipes.get(&id) {
+                Some(Recipe::Hash(key)) => Ok(key.hash(value)),
+                _ => Err("the rule that hashed this table's key is gone from the config".into()),
+            }
+        }
+        Some(ty) if ty.is_integer() && value.parse::<i64>().is_err() => Err(format!("{value} is not a whole number")),
+        Some(LogicalType::Decimal { scale, .. }) if fraction.len() > usize::from(*scale) => {
+            Err(format!("{value} has more decimals than the key"))
+        }
+        _ => Ok(value.to_owned()),
+    }
 }

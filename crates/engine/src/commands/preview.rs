@@ -76,10 +76,7 @@ impl Pipeline {
         let columns = table.layout.iter().flat_map(|layout| layout.names_of(&ids)).collect::<Vec<_>>();
         let rows = rows.map(|rows| as_text(&rows.project(&columns))).unwrap_or_default();
 
-        let projection = plan.settings.policy(&name).projection.as_ref();
-        let is_drifted = |column: &&Column| {
-            !projection.map_or(table.past.baseline.contains(&column.name), |names| names.contains(&column.name))
-        };
+        let is_drifted = |column: &&Column| table.past.is_drifted(&column.name, plan.settings.policy(&name));
         let drifted = table
             .reported
             .columns

@@ -10,7 +10,7 @@ use std::time::Duration;
 use chrono::Utc;
 use driftless_connector::source::{Chunk, Extent, Inspection, ReadOutcome, ReadRequest};
 use driftless_connector::{Class, Error, Result, Rows};
-use driftless_schema::{TableMode, TableName};
+use driftless_schema::{Role, TableMode, TableName};
 use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -120,7 +120,8 @@ impl Pipeline {
             .clone()
             .filter(|_| table.is_current() && plan.steps.is_empty())
             .ok_or_else(|| behind("it is being read again"))?;
-        let digester = Digester::new(layout.names_of(&table.schema().column_ids()), &layout.key);
+        let fed = layout.columns.iter().filter(|column| matches!(column.role, Role::Current | Role::Alias));
+        let digester = Digester::new(fed.map(|column| column.name.clone()).collect(), &layout.key);
         let mut source = SourceReader { inspection: self.source.inspect(cache.reported()).await?, table, plan };
         let scan = async |each: &mut (dyn FnMut(Rows<String>) -> Result<()> + Send)| {
             let (sender, chunks) = mpsc::channel(4);

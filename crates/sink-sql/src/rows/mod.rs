@@ -166,7 +166,8 @@ impl<'a> TableWriter<'a> {
         let (stage, values) = self.stage_sparse(rows, Vec::new()).await?;
         let mut assignments = self.assignments(values, kept);
         assignments.extend((!is_mirror).then(|| format!("{DELETED_AT} = NULL")));
-        if self.update(Some(&stage), assignments, &self.same_key()).await? == len
+        let condition = if is_mirror { self.same_key() } else { self.is_last_with_its_key() };
+        if self.update(Some(&stage), assignments, &condition).await? == len
             && is_mirror
             && self.dialect.has_indexed_keys()
         {
@@ -227,6 +228,20 @@ impl<'a> TableWriter<'a> {
 
     fn same_key(&self) -> String {
         self.layout.key.iter().map(|name| format!("t.{0} = s.{0} AND ", self.quote(name))).collect::<String>() + "true"
+    }
+
+    /// After a change of key, rows that were marked as deleted may share the new one. Only one of them may come back.
+    fn is_last_with_its_key(&self) -> String {
+        let (same_key, row_id) = (self.same_key(), self.dialect.row_id());
+        let twins: String =
+            self.layout.key.iter().map(|name| format!("twin.{0} = t.{0} AND ", self.quote(name))).collect();
+        let is_later = format!(
+            "twin.{DELETED_AT} IS NULL OR twin.{DELETED_AT} > t.{DELETED_AT} OR twin.{DELETED_AT} = t.{DELETED_AT} AND twin.{row_id} > t.{row_id}"
+        );
+        format!(
+            "{same_key} AND (t.{DELETED_AT} IS NULL OR NOT EXISTS (SELECT 1 FROM {} twin WHERE {twins}({is_later})))",
+            self.table
+        )
     }
 
     fn same_present_key(&self) -> String {

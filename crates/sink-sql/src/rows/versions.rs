@@ -42,7 +42,12 @@ impl TableWriter<'_> {
         let stage = self.stage(ended).await?;
         // A version from a read is dated by our clock, and its end by the source's.
         let end = format!("{VALID_TO} = GREATEST(t.{VALID_FROM}, s.{VALID_TO})");
-        self.update(Some(&stage), vec![end], &self.same_present_key()).await.map(drop)
+        // So is the end that a truncation gave a version, which must not overlap the next one.
+        let condition = format!(
+            "{} AND (t.{VALID_TO} IS NULL OR t.{VALID_TO} > s.{VALID_TO} AND t.{VALID_FROM} < s.{VALID_TO})",
+            self.same_key()
+        );
+        self.update(Some(&stage), vec![end], &condition).await.map(drop)
     }
 
     /// Adds the rows that differ from what the table has. In a history table, the sweep then ends the versions that

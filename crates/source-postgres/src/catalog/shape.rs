@@ -58,6 +58,8 @@ pub struct Attribute {
     /// Generated columns are not, before PostgreSQL 18.
     pub is_streamed: bool,
     /// What rows older than the column hold, unless the table has been rewritten.
+    /// Never stored, since the column may be one that must stay out of the sink.
+    #[serde(skip)]
     pub old_rows: Option<OldRows>,
     /// Whether it has changed since the last barrier.
     pub is_shaky: bool,

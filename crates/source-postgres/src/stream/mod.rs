@@ -176,7 +176,7 @@ impl Stream {
                     self.last_relation = None;
                     oids.into_iter()
                         .filter(|oid| !is_already_read(oid, xid))
-                        .for_each(|oid| self.tracker.truncate(oid));
+                        .try_for_each(|oid| self.tracker.truncate(oid, xid))?;
                 }
                 (Message::Ignored, _) => {}
                 _ => return Err(protocol_error()),

@@ -133,11 +133,15 @@ impl Tracker {
         buffer.push(binding, row, committed_at).ok_or_else(protocol_error)
     }
 
-    pub fn truncate(&mut self, oid: u32) {
+    pub fn truncate(&mut self, oid: u32, xid: u32) -> Result<()> {
+        if self.known.get(&oid).is_some_and(|known| known.fit.is_none()) {
+            self.fit(oid, xid)?;
+        }
         if let Some(known) = self.known.get_mut(&oid).filter(|known| known.shape.tracking == Tracking::Changes) {
-            known.buffer = None;
+            self.output.extend(known.buffer.take().map(Output::Rows));
             self.output.push(Output::Item(Item::Truncated(known.shape.id(&self.database))));
         }
+        Ok(())
     }
 
     /// The stream has reached the last look's barrier, so all of that look takes effect.

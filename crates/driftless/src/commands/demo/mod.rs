@@ -18,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 use super::output::print;
 use crate::config::Config;
 use crate::exit::{Exit, Failure};
-use crate::log::Log;
 
 const DEFAULT_FOLDER: &str = "driftless-demo";
 /// Between steps, where somebody is watching.
@@ -28,7 +27,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The story shows the daemon's events itself, in their place, so nothing goes to the log.
-pub async fn demo(folder: Option<PathBuf>, _log: Arc<Log>) -> Result<Exit, Failure> {
+pub async fn demo(folder: Option<PathBuf>) -> Result<Exit, Failure> {
     let folder = make_folder(folder)?;
     let (shop, config) = (folder.join("shop.db"), folder.join("driftless.yaml"));
     driftless_source_sqlite::execute(&shop, story::SHOP)?;
@@ -167,12 +166,11 @@ mod tests {
     use driftless_testkit::rows_of;
 
     use super::*;
-    use crate::cli::LogFormat;
 
     #[tokio::test(flavor = "multi_thread")]
     async fn the_demo_leaves_a_warehouse_that_followed_every_step_and_never_reuses_its_folder() {
         let folder = tempfile::tempdir().unwrap();
-        let run = || demo(Some(folder.path().to_owned()), Arc::new(Log::new(LogFormat::Text)));
+        let run = || demo(Some(folder.path().to_owned()));
         assert_eq!(run().await.unwrap(), Exit::Fine);
         assert_eq!(run().await.unwrap_err().exit, Exit::BadUsage);
 

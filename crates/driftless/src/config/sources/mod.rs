@@ -1,11 +1,8 @@
 //! Makes each `type` of source from its entry in the config.
 
-#[cfg(feature = "mysql")]
 mod mysql;
 mod postgres;
-#[cfg(feature = "sqlite")]
 mod sqlite;
-#[cfg(feature = "sqlserver")]
 mod sqlserver;
 
 use driftless_connector::Selection;
@@ -25,15 +22,7 @@ struct Kind {
 
 type Build = fn(&Section, &SourceEntry, Selection) -> Result<Built<dyn Source>, Failure>;
 
-const KINDS: &[Kind] = &[
-    postgres::KIND,
-    #[cfg(feature = "mysql")]
-    mysql::KIND,
-    #[cfg(feature = "sqlserver")]
-    sqlserver::KIND,
-    #[cfg(feature = "sqlite")]
-    sqlite::KIND,
-];
+const KINDS: &[Kind] = &[postgres::KIND, mysql::KIND, sqlserver::KIND, sqlite::KIND];
 
 pub fn build(section: &Section, entry: &SourceEntry, selection: Selection) -> Result<Built<dyn Source>, Failure> {
     let Some(kind) = KINDS.iter().find(|kind| kind.name == entry.kind) else {
