@@ -76,8 +76,11 @@ impl<'a> TableWriter<'a> {
 
     pub async fn backfill(&mut self, rows: Rows<String>, since: Option<DateTime<Utc>>) -> Result<()> {
         let is_recent = since.map_or("true".to_owned(), |since| format!("t.{SYNCED_AT} >= {}", self.time(since)));
+        // Most re-reads only confirm what the sink has, and a row that is left alone costs no write and no image.
+        let cells = rows.columns.iter().filter(|(name, _)| !self.layout.key.contains(name));
+        let differs: String = cells.map(|(name, values)| self.differs(name, &values.ty) + " OR ").collect();
         let (stage, values) = self.stage_sparse(rows, Vec::new()).await?;
-        let condition = format!("{} AND {is_recent}", self.same_present_key());
+        let condition = format!("{} AND {is_recent} AND ({differs}false)", self.same_present_key());
         self.update(Some(&stage), self.assignments(values, Kept::Leave), &condition).await.map(drop)
     }
 
@@ -224,6 +227,15 @@ impl<'a> TableWriter<'a> {
     fn stamped(&self, mut rows: Rows<String>) -> Rows<String> {
         rows.columns.push((SYNCED_AT.to_owned(), Values::times(vec![self.stamp.timestamp_micros(); rows.len])));
         rows
+    }
+
+    /// As text unless they are integers, since 1.0 equals 1.00 and JSON has no equality.
+    fn differs(&self, name: &str, ty: &LogicalType) -> String {
+        let (name, text) = (self.quote(name), self.dialect.type_name(&LogicalType::Text));
+        match ty.is_integer() {
+            true => format!("t.{name} IS DISTINCT FROM s.{name}"),
+            false => format!("CAST(t.{name} AS {text}) IS DISTINCT FROM CAST(s.{name} AS {text})"),
+        }
     }
 
     fn same_key(&self) -> String {
