@@ -11,6 +11,15 @@ free_port() {
   while port=$((20000 + RANDOM % 10000)) && (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do :; done
   echo "$port"
 }
+# Puts authority.pem, and server.pem and server.key for localhost, in the folder $1. The other arguments pick the kind of key.
+make_certificates() {
+  have openssl || install_packages openssl
+  local certify=(openssl req -x509 "${@:2}" -nodes -days 2)
+  "${certify[@]}" -subj /CN=authority -keyout "$1/authority.key" -out "$1/authority.pem" 2>/dev/null
+  "${certify[@]}" -subj /CN=localhost -keyout "$1/server.key" -out "$1/server.pem" \
+    -CA "$1/authority.pem" -CAkey "$1/authority.key" \
+    -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE 2>/dev/null
+}
 stop_servers() {
   for stop in "${stops[@]}"; do eval "$stop" || true; done
   rm -rf "$scratch"

@@ -8,14 +8,9 @@ start_mysql() {
     have mariadb-install-db || install_packages mariadb-server
     server=$(PATH=$PATH:/usr/sbin command -v mariadbd)
   fi
-  have openssl || install_packages openssl
 
   mkdir "$home"
-  local certify=(openssl req -x509 -newkey rsa:2048 -nodes -days 2)
-  "${certify[@]}" -subj /CN=authority -keyout "$home/authority.key" -out "$home/authority.pem" 2>/dev/null
-  "${certify[@]}" -subj /CN=localhost -keyout "$home/server.key" -out "$home/server.pem" \
-    -CA "$home/authority.pem" -CAkey "$home/authority.key" \
-    -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE 2>/dev/null
+  make_certificates "$home" -newkey rsa:2048
 
   local common=(--no-defaults --user="$(id -un)") flavour=() urls=() pids=()
   if [ -n "${MYSQLD:-}" ]; then

@@ -10,15 +10,10 @@ start_postgres() {
     install_packages postgresql
     bin=$(newest_bin)
   fi
-  have openssl || install_packages openssl
   port=$(free_port)
 
   mkdir "$home"
-  local certify=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2)
-  "${certify[@]}" -subj /CN=authority -keyout "$home/authority.key" -out "$home/authority.pem" 2>/dev/null
-  "${certify[@]}" -subj /CN=localhost -keyout "$home/server.key" -out "$home/server.pem" \
-    -CA "$home/authority.pem" -CAkey "$home/authority.key" \
-    -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE 2>/dev/null
+  make_certificates "$home" -newkey ec -pkeyopt ec_paramgen_curve:prime256v1
   chmod 600 "$home/server.key"
   echo driftless >"$home/password"
   # The server refuses to run as root.

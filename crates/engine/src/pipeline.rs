@@ -49,6 +49,12 @@ struct Run {
     troubled: Option<TableName>,
 }
 
+impl Run {
+    fn new(mode: Mode, fence: Option<i64>) -> Self {
+        Self { mode, started_at: Utc::now(), fence, faults: Faults::new(), worked: false, troubled: None }
+    }
+}
+
 impl Pipeline {
     /// Replicates until done, stopped, or met by an error that needs an operator. Each error is also announced.
     pub async fn run(&self, mode: Mode, stop: &CancellationToken) -> Result<Outcome> {
@@ -58,8 +64,7 @@ impl Pipeline {
             .with_max_delay(Duration::from_secs(30))
             .with_max_times(retries);
         let mut delays = backoff.build();
-        let mut run =
-            Run { mode, started_at: Utc::now(), fence: None, faults: Faults::new(), worked: false, troubled: None };
+        let mut run = Run::new(mode, None);
         loop {
             let error = match self.session(&mut run, stop).await {
                 Ok(outcome) => return Ok(outcome),
@@ -91,15 +96,7 @@ impl Pipeline {
 
     /// Catches up under the fence of whichever daemon has it, for a command. Fails if that daemon has the source's log.
     pub(crate) async fn catch_up_as_guest(&self, fence: i64) -> Result<()> {
-        let mut run = Run {
-            mode: Mode::Once,
-            started_at: Utc::now(),
-            fence: Some(fence),
-            faults: Faults::new(),
-            worked: false,
-            troubled: None,
-        };
-        self.session(&mut run, &CancellationToken::new()).await.map(drop)
+        self.session(&mut Run::new(Mode::Once, Some(fence)), &CancellationToken::new()).await.map(drop)
     }
 
     /// Stopping drops the session wherever it is: what it had not committed is delivered again next time.

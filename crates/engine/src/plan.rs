@@ -5,7 +5,7 @@ use std::sync::Arc;
 use chrono::{DateTime, TimeDelta, Utc};
 use driftless_connector::sink::{Sink, Step, VersionRecord};
 use driftless_connector::source::Habits;
-use driftless_schema::{Layout, Limits, TableName};
+use driftless_schema::{Layout, Limits, Policy, TableName};
 
 use crate::state::StreamState;
 use crate::{Event, Kind, Pipeline, Settings};
@@ -68,6 +68,11 @@ impl<'a> Plan<'a> {
 
     pub fn say(&mut self, kind: Kind, table: &TableName, message: impl ToString) {
         self.announce(self.event(kind, table, message));
+    }
+
+    /// Whether new tables, columns and names must wait for `schema refresh`.
+    pub fn is_frozen(&self, policy: &Policy) -> bool {
+        !policy.refresh_metadata && !self.stream.is_thawed
     }
 
     /// `table` as commands name it.

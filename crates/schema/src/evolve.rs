@@ -2,16 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
     Column, ColumnId, Drift, Layout, Limits, LogicalType, OnDroppedColumn, OnRename, Policy, Role, SinkColumn,
     TableSchema, Widening, diff,
 };
 
 /// What the rows that existed before a column was added hold in it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum OldRows {
     Null,
     /// One value, in a text form that the sink casts exactly.

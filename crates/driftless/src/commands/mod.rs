@@ -94,10 +94,7 @@ struct Context {
 
 impl Context {
     fn pipeline(&self, source: &str) -> Result<Pipeline, Failure> {
-        let configured = self.config.source(source)?;
-        let (settings, source, sink) =
-            (configured.settings.clone(), configured.source.clone(), configured.sink.clone());
-        Ok(Pipeline { settings, source, sink, observer: self.log.clone() })
+        Ok(self.config.source(source)?.pipeline(self.log.clone()))
     }
 
     /// For `source`, or `source.` and a table's name.

@@ -28,19 +28,20 @@ pub async fn run(context: &Context, once: bool) -> Result<Exit, Failure> {
     stop_on_signal(stop.clone())?;
     let working = Arc::new(AtomicUsize::new(config.sources.len()));
     let (mut tasks, mut verifiers) = (JoinSet::new(), Vec::new());
-    for (name, configured) in &config.sources {
-        tasks.spawn(supervise(context.pipeline(name)?, mode, working.clone(), stop.clone()));
-        if let Some(period) = configured.verify_every.filter(|_| !once) {
-            verifiers.push(verify_every(context.pipeline(name)?, period));
+    for configured in config.sources.values() {
+        tasks.spawn(supervise(configured.pipeline(log.clone()), mode, working.clone(), stop.clone()));
+        if let Some(period) = configured.verify_every().filter(|_| !once) {
+            verifiers.push(verify_every(configured.pipeline(log.clone()), period));
         }
     }
     for (name, sink) in &config.sinks {
         stop.run_until_cancelled(report_orphans(config, name, &**sink, log)).await;
     }
+    let is_verifying = !verifiers.is_empty();
     let exits = tokio::select! {
-     exits = tasks.join_all() => exits,
-     // They never end.
-     _ = join_all(verifiers), if config.sources.values().any(|source| source.verify_every.is_some()) && !once => Vec::new(),
+        exits = tasks.join_all() => exits,
+        // They never end.
+        _ = join_all(verifiers), if is_verifying => Vec::new(),
     };
     Ok([Exit::Failed, Exit::NeedsAttention].into_iter().find(|worst| exits.contains(worst)).unwrap_or(Exit::Fine))
 }

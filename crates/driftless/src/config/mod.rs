@@ -17,7 +17,7 @@ use document::Document;
 use driftless_connector::Selection;
 use driftless_connector::sink::Sink;
 use driftless_connector::source::Source;
-use driftless_engine::Settings;
+use driftless_engine::{Observer, Pipeline, Settings};
 use driftless_postgres::Endpoint;
 use model::{Root, SourceEntry};
 
@@ -34,12 +34,21 @@ pub struct Config {
 }
 
 pub struct ConfiguredSource {
-    pub settings: Settings,
+    settings: Settings,
     pub source: Arc<dyn Source>,
     pub sink: Arc<dyn Sink>,
     pub sink_name: String,
-    pub verify_every: Option<Duration>,
     entry: SourceEntry,
+}
+
+impl ConfiguredSource {
+    pub fn pipeline(&self, observer: Arc<dyn Observer>) -> Pipeline {
+        Pipeline { settings: self.settings.clone(), source: self.source.clone(), sink: self.sink.clone(), observer }
+    }
+
+    pub fn verify_every(&self) -> Option<Duration> {
+        self.entry.verify_every
+    }
 }
 
 impl Config {
@@ -116,7 +125,6 @@ fn configure_source(
         source: source.connector,
         sink: sink.connector.clone(),
         sink_name: sink_name.clone(),
-        verify_every: entry.verify_every,
         entry: entry.clone(),
     })
 }

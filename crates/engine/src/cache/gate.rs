@@ -155,7 +155,7 @@ impl Table {
         plan: &Plan,
     ) -> (TableSchema, Vec<String>) {
         let (mut schema, mut pending) = (TableSchema { notes: String::new(), ..self.reported.clone() }, Vec::new());
-        let is_frozen = !policy.refresh_metadata && !plan.stream.is_thawed && leave < Leave::Approved;
+        let is_frozen = plan.is_frozen(policy) && leave < Leave::Approved;
         let is_continued = self.applied.accepted.id == schema.id
             && schema.tracking == Tracking::Changes
             && !self.rereads.will_replace_all();

@@ -197,7 +197,7 @@ impl Cache {
         let (sink_name, fault) = (self.free_sink_name(name, plan), self.faults.get(name).cloned());
         let Some(table) = self.named(name) else { return };
         let policy = plan.settings.policy(name);
-        let is_frozen = !policy.refresh_metadata && !plan.stream.is_thawed;
+        let is_frozen = plan.is_frozen(policy);
         let is_first_run = plan.stream.caught_up_at.is_none();
         table.is_admitted |=
             is_first_run || leave == Leave::Approved || !is_frozen && policy.on_new_table == OnNew::Add;
@@ -266,7 +266,7 @@ impl Cache {
         if !keeps_old {
             self.forget(old_name);
         }
-        let Table { past, reported, is_admitted, life, .. } = table.clone();
+
         if original.is_some() {
             table.version = 0;
             table.record_version(first_event, plan);
@@ -274,6 +274,7 @@ impl Cache {
             return true;
         }
         // What protects its columns, or holds it, goes wherever the table does.
+        let Table { past, reported, is_admitted, life, .. } = table;
         let table = self.tables.entry(new_name.clone()).or_insert_with(|| Table::new(reported.clone()));
         let suspicion = table.report(reported, plan);
         table.past.protected.extend(past.protected);

@@ -159,11 +159,14 @@ impl<'a> TableWriter<'a> {
 
     async fn upsert(&mut self, rows: Rows<String>, kept: Kept, expected_new: bool) -> Result<()> {
         let is_mirror = self.layout.mode == TableMode::Mirror;
-        let stamped = self.stamped(rows.clone());
-        if rows.is_empty()
-            || expected_new && is_mirror && self.session.load_unless_taken(&self.layout.name, stamped).await?
-        {
+        if rows.is_empty() {
             return Ok(());
+        }
+        if expected_new && is_mirror {
+            let stamped = self.stamped(rows.clone());
+            if self.session.load_unless_taken(&self.layout.name, stamped).await? {
+                return Ok(());
+            }
         }
         let (len, columns) = (rows.len as u64, list(rows.labels(), |name| self.quote(name)));
         let (stage, values) = self.stage_sparse(rows, Vec::new()).await?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use driftless_connector::sink::Sink;
-use driftless_engine::{Event, Kind, Mode, Observer, Pipeline, Progress};
+use driftless_engine::{Event, Kind, Mode, Observer, Progress};
 use driftless_schema::TableName;
 use story::{Sign, Step};
 use tokio::sync::mpsc;
@@ -42,8 +42,7 @@ pub async fn demo(folder: Option<PathBuf>) -> Result<Exit, Failure> {
     )?;
 
     let (sender, events) = mpsc::unbounded_channel();
-    let (settings, source, sink) = (configured.settings.clone(), configured.source.clone(), configured.sink.clone());
-    let pipeline = Pipeline { settings, source, sink, observer: Arc::new(Relay(sender)) };
+    let pipeline = configured.pipeline(Arc::new(Relay(sender)));
     let stop = CancellationToken::new();
     let mut narrator = Narrator { shop, warehouse: &*configured.sink, events };
     let story = async {
